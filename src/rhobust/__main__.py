@@ -1,0 +1,3 @@
+from rhobust.cli import main
+
+main()

@@ -1,0 +1,67 @@
+"""What code that serves NumPy, SciPy's sparse matrices and Torch alike needs to know of them."""
+
+from collections.abc import Iterator
+from typing import Any, TypeAlias
+
+import numpy as np
+
+#: A NumPy array or, where a docstring says so, a Torch tensor.
+Array: TypeAlias = Any
+#: Rows of features: a two-dimensional NumPy array or a CSR matrix.
+Matrix: TypeAlias = Any
+
+#: Work on many rows goes in chunks of about this many cells, which stay in the processor's cache.
+CHUNK_CELLS = 1 << 18
+
+
+def namespace(array: Array) -> Any:
+    """The module of array functions that fits ``array``."""
+    if isinstance(array, np.ndarray | np.generic):
+        return np
+    from array_api_compat import array_namespace
+
+    return array_namespace(array)
+
+
+def is_sparse(X: Any) -> bool:
+    """Whether ``X`` is one of SciPy's sparse matrices or arrays."""
+    return hasattr(X, "tocsr")
+
+
+def dense(X: Matrix) -> Array:
+    """``X`` as a NumPy array. Meant for chunks and products, never for a whole sparse matrix."""
+    return X.toarray() if is_sparse(X) else np.asarray(X)
+
+
+def row_cells(X: Matrix) -> int:
+    """How many cells an average row of ``X`` stores."""
+    return max(1, X.nnz // max(1, X.shape[0]) if is_sparse(X) else X.shape[1])
+
+
+def chunks(rows: int, width: int, cells: int = CHUNK_CELLS) -> Iterator[slice]:
+    """Slices that cover ``rows`` rows of ``width`` cells each, about ``cells`` cells at a time."""
+    step = max(1, cells // max(1, width))
+    return (slice(start, min(start + step, rows)) for start in range(0, rows, step))
+
+
+def column_moments(X: Matrix, weights: Array | None = None) -> tuple[Array, Array]:
+    """The mean and standard deviation of each column, in double precision, without a copy of ``X``."""
+    weights = np.ones(X.shape[0]) if weights is None else weights
+    total = weights.sum()
+    if is_sparse(X):
+        mean = weights @ X / total
+        squares = weights @ X.astype(float).power(2) / total
+        return mean, np.sqrt(np.maximum(squares - mean**2, 0))
+    origin = np.asarray(X[np.argmax(weights)], dtype=float)  # a constant column then gives exactly 0
+    sums = np.zeros((2, X.shape[1]))
+    for rows in chunks(*X.shape, cells=CHUNK_CELLS // 4):
+        offsets = X[rows] - origin
+        sums[0] += weights[rows] @ offsets
+        sums[1] += weights[rows] @ np.square(offsets, out=offsets)
+    mean, squares = sums / total
+    return origin + mean, np.sqrt(np.maximum(squares - mean**2, 0))
+
+
+def column_extremes(X: Matrix) -> tuple[Array, Array]:
+    """The least and the greatest value of each column."""
+    return dense(X.min(axis=0)).ravel().astype(float), dense(X.max(axis=0)).ravel().astype(float)

@@ -1,0 +1,35 @@
+"""The command line. Each command is one thin module that imports its heavy parts only when it runs."""
+
+import sys
+import warnings
+
+import typer
+
+from rhobust import __version__
+from rhobust.errors import InputError
+
+app = typer.Typer(
+    add_completion=False,
+    no_args_is_help=True,
+    pretty_exceptions_enable=False,
+    rich_markup_mode=None,
+)
+
+
+@app.callback(invoke_without_command=True)
+def options(version: bool = typer.Option(False, "--version", help="Print the version.")) -> None:
+    """Train classifiers that provably stay right when their inputs are nudged, and audit their losses."""
+    if version:
+        print(__version__)
+        raise typer.Exit
+
+
+def main() -> None:
+    """Run one command. Bad input ends with one message and exit status 2."""
+    warnings.showwarning = lambda message, *_, **__: print(f"Warning: {message}", file=sys.stderr)
+    try:
+        app(prog_name="rhobust")
+    except (InputError, OSError) as error:
+        cause = f"{error.filename}: {error.strerror}." if getattr(error, "filename", None) else error  # type: ignore[union-attr]
+        print(f"Error: {cause}", file=sys.stderr)
+        sys.exit(2)

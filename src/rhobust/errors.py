@@ -1,0 +1,23 @@
+"""The one error for bad input, and wording that its messages share."""
+
+from collections.abc import Iterable
+from difflib import get_close_matches
+from typing import Any
+
+
+class InputError(ValueError):
+    """Input that cannot be used. The message names the cause and the remedy."""
+
+
+def listing(items: Iterable[Any], most: int = 8) -> str:
+    """The first few items, quoted and joined for a message."""
+    shown = [repr(item.item() if hasattr(item, "item") else item) for item in items]
+    rest = f" and {len(shown) - most} more" if len(shown) > most else ""
+    return ", ".join(shown[:most]) + rest
+
+
+def choices(wanted: Any, known: Iterable[Any]) -> str:
+    """A sentence that offers what an unknown name may have meant."""
+    known = list(known)
+    close = get_close_matches(str(wanted), [str(name) for name in known], n=1, cutoff=0.75)
+    return f"Did you mean {close[0]!r}?" if close else f"Choose from {listing(known, 20)}."

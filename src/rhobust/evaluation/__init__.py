@@ -1,0 +1,1 @@
+"""How robust a model is, and how robust any model could be."""

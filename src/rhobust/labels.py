@@ -1,0 +1,33 @@
+"""Class labels as positions in a model's list of classes."""
+
+from typing import Any
+
+import numpy as np
+
+from rhobust.arrays import Array
+from rhobust.errors import InputError, listing
+
+
+def label_vector(y: Any, rows: int) -> Array:
+    """``y`` as a flat array with one label per row; a column vector is accepted."""
+    labels = np.asarray(y)
+    if labels.ndim == 2 and labels.shape[1] == 1:
+        labels = labels[:, 0]
+    if labels.shape != (rows,):
+        raise InputError(f"y has shape {labels.shape}, but X has {rows} rows. Give one label per row.")
+    return labels
+
+
+def class_indices(y: Any, classes: Array, rows: int) -> Array:
+    """The position of each label in ``classes``. A label that is not among them is named."""
+    labels = label_vector(y, rows)
+    positions = np.zeros(rows, dtype=np.min_scalar_type(len(classes)))
+    for number, label in enumerate(classes, start=1):
+        positions += (labels == label) * positions.dtype.type(number)
+    if not positions.all():
+        row = int(np.argmin(positions))
+        raise InputError(
+            f"The label {listing([labels[row]])} (row {row}) is not one of the model's classes, "
+            f"{listing(classes)}."
+        )
+    return positions - 1

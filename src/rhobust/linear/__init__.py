@@ -1,0 +1,1 @@
+"""Linear models: exact margins, the solver and the estimator."""

@@ -1,0 +1,1 @@
+"""Tables with text columns and missing cells, as the numbers that estimators take."""

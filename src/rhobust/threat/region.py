@@ -1,0 +1,142 @@
+"""A threat laid out over the columns of one matrix: numbers only."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+
+from rhobust.arrays import Array, Matrix, chunks, column_extremes, dense, is_sparse, namespace
+from rhobust.errors import InputError
+
+
+@dataclass(frozen=True, eq=False)
+class Region:
+    """The inputs that one row can be turned into: x + scale·δ, then flips, then lies.
+
+    Every array has one entry per (flattened) feature.
+
+    Attributes:
+        radius, p: ‖δ‖ₚ ≤ radius.
+        scale: 0 for a feature that does not move continuously.
+        low, high: the bounds, ±inf where there are none.
+        rise, fall: whether the feature may go up, and down.
+        absent: the column that is 1 in the rows where this feature is missing, and so stays put; or -1.
+        flips, binary: up to ``flips`` of the ``binary`` features change between 0 and 1.
+        lies, groups: up to ``lies`` of the groups of one-hot columns change their category.
+        names: the features' names for messages, if they have any.
+    """
+
+    radius: float
+    p: float
+    scale: Array
+    low: Array
+    high: Array
+    rise: Array
+    fall: Array
+    absent: Array
+    flips: int
+    binary: Array
+    lies: int
+    groups: tuple[Array, ...]
+    names: Sequence[Any] | None = None
+
+    @property
+    def discrete(self) -> bool:
+        """Whether flips or lies are allowed."""
+        return bool(self.flips or self.lies)
+
+    @cached_property
+    def per_row(self) -> bool:
+        """Whether the box on δ differs from row to row."""
+        limited = np.isfinite(self.low) | np.isfinite(self.high) | (self.absent >= 0)
+        return bool(self.radius and np.any(limited & (self.scale > 0)))
+
+    @cached_property
+    def one_way(self) -> bool:
+        """Whether some feature that moves continuously may only rise or only fall."""
+        return bool(np.any((self.rise != self.fall) & (self.scale > 0)))
+
+    def name(self, feature: int) -> str:
+        """How a message refers to a feature."""
+        return f"feature {feature}" if self.names is None else f"column {self.names[feature]!r}"
+
+    def take(self, features: Array) -> "Region":
+        """The continuous part of this region on some features, with no cell missing."""
+        per_feature = ("scale", "low", "high", "rise", "fall", "binary")
+        chosen = {field: getattr(self, field)[features] for field in per_feature}
+        return replace(self, **chosen, absent=np.full(len(features), -1), flips=0, lies=0, names=None)
+
+    def quick(self) -> "Region":
+        """This region if linear margins under it cost a matrix product, or else a larger one where they do."""
+        if self.p == np.inf or not self.per_row:
+            return self
+        endless = np.full_like(self.scale, np.inf)
+        return replace(self, low=-endless, high=endless, absent=np.full_like(self.absent, -1))
+
+    def room(self, X: Array) -> tuple[Array, Array]:
+        """The box −down ≤ δ ≤ up for each dense row of ``X`` (NumPy or Torch), before the ball cuts it.
+
+        Bounds, missing cells, and frozen and one-way features all end up here. Entries may be infinite.
+        """
+        xp = namespace(X)
+
+        def like(values: Array, dtype: Any = X.dtype) -> Array:
+            return xp.asarray(values, dtype=dtype, device=X.device)
+
+        moves = self.scale > 0
+        unit = like(np.where(moves, self.scale, 1))
+        down = xp.maximum(X - like(np.where(moves & self.fall, self.low, np.inf)), 0.0) / unit
+        up = xp.maximum(like(np.where(moves & self.rise, self.high, -np.inf)) - X, 0.0) / unit
+        if np.any(self.absent >= 0):
+            missing = (X[:, like(self.absent, xp.int64)] != 0) & like(self.absent >= 0, xp.bool)
+            down, up = xp.where(missing, 0.0, down), xp.where(missing, 0.0, up)
+        return down, up
+
+    def check(self, X: Matrix) -> None:
+        """Refuse NumPy or sparse rows that lie outside the bounds, or that flips or lies make no sense of."""
+        if np.isfinite(self.low).any() or np.isfinite(self.high).any():
+            self._check_bounds(X)
+        if self.flips:
+            for feature in np.flatnonzero(self.binary & ~zero_one_columns(X)):
+                raise InputError(
+                    f"Flips need features that are 0 or 1, and {self.name(feature)} holds other values. "
+                    "Freeze it, or list the features that flip in `binary`."
+                )
+        for group in self.groups if self.lies else ():
+            block = X[:, group]
+            if not zero_one_columns(block).all() or block.sum(axis=1).max() > 1:
+                raise InputError(f"Lies need one-hot columns, and the group of {self.name(group[0])} is not.")
+
+    def _check_bounds(self, X: Matrix) -> None:
+        sizes = np.nan_to_num(abs(np.array([self.low, self.high])), posinf=0.0).max(axis=0)
+        precision = np.finfo(X.dtype if X.dtype.kind == "f" else float).eps
+        slack = max(4 * float(precision), 1e-12) * np.where(sizes > 0, sizes, 1)  # rounding is not a breach
+        low, high = self.low - slack, self.high + slack
+        least, most = column_extremes(X)
+        for feature in np.flatnonzero((least < low) | (most > high)):
+            values = dense(X[:, [feature]]).ravel()
+            outside = (values < low[feature]) | (values > high[feature])
+            if self.absent[feature] >= 0:
+                outside &= dense(X[:, [self.absent[feature]]]).ravel() == 0
+            for row in np.flatnonzero(outside):
+                raise InputError(
+                    f"Row {row} (counting from 0) lies outside the bounds: {self.name(feature)} is "
+                    f"{values[row]:g}, not in [{self.low[feature]:g}, {self.high[feature]:g}]. "
+                    "Widen the bounds or mend the row."
+                )
+
+
+def zero_one_columns(X: Matrix) -> Array:
+    """Which columns hold nothing but 0 and 1."""
+    fits = np.ones(X.shape[1], dtype=bool)
+    if is_sparse(X):
+        X = X.tocsr()
+        fits[X.indices[(X.data != 0) & (X.data != 1)]] = False
+        return fits
+    for rows in chunks(*X.shape):
+        fits &= ((X[rows] == 0) | (X[rows] == 1)).all(axis=0)
+        if not fits.any():
+            break
+    return fits

@@ -1,0 +1,1 @@
+"""From a table to a verdict: the split, the baselines and the choice of model."""
