@@ -21,3 +21,11 @@ def choices(wanted: Any, known: Iterable[Any]) -> str:
     known = list(known)
     close = get_close_matches(str(wanted), [str(name) for name in known], n=1, cutoff=0.75)
     return f"Did you mean {close[0]!r}?" if close else f"Choose from {listing(known, 20)}."
+
+
+def number(value: Any, what: str) -> float:
+    """What a person typed for ``what``, as a number."""
+    try:
+        return float(value)
+    except (TypeError, ValueError):
+        raise InputError(f"{what} must be a number, such as 0.5, not {value!r}.") from None

@@ -6,6 +6,7 @@ import warnings
 import typer
 
 from rhobust import __version__
+from rhobust.cli import evaluate, fit, floor, predict
 from rhobust.errors import InputError
 
 app = typer.Typer(
@@ -14,6 +15,8 @@ app = typer.Typer(
     pretty_exceptions_enable=False,
     rich_markup_mode=None,
 )
+for command in (fit.fit, predict.predict, evaluate.evaluate, floor.floor):
+    app.command()(command)
 
 
 @app.callback(invoke_without_command=True)

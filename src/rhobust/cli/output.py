@@ -2,6 +2,9 @@
 
 import json
 import math
+import time
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
 from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
@@ -20,6 +23,43 @@ def console(stderr: bool = False) -> "Console":
     if not screen.is_terminal:
         screen.width = 120
     return screen
+
+
+@contextmanager
+def progress() -> Iterator[Callable[[str], None]]:
+    """Shows the step in hand: as a spinner on a terminal, and in a log once the work has become long."""
+    screen, start = console(stderr=True), time.monotonic()
+    if screen.is_terminal:
+        with screen.status("Starting") as status:
+            yield status.update
+    else:
+        yield lambda step: screen.print(f"{step}…") if time.monotonic() - start > 5 else None
+
+
+def print_table(title: str, lines: Sequence[Sequence[str]]) -> None:
+    """Print a header and its lines."""
+    from rich import box
+    from rich.table import Column, Table
+
+    table = Table(
+        *(Column(name, overflow="fold") for name in lines[0]),
+        box=box.SIMPLE_HEAD,
+        show_edge=False,
+        pad_edge=False,
+    )
+    for line in lines[1:]:
+        table.add_row(*line)
+    say("")
+    if title:
+        say(title, style="bold")
+    console().print(table)
+
+
+def say(*paragraphs: str, style: str | None = None, stderr: bool = False) -> None:
+    """Print each paragraph, wrapped only on a terminal."""
+    screen = console(stderr)
+    for paragraph in paragraphs:
+        screen.print(paragraph, style=style, soft_wrap=not screen.is_terminal)
 
 
 def print_json(result: dict[str, Any]) -> None:

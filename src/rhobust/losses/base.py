@@ -42,6 +42,21 @@ class Loss(Parameters):
         """The formula as a tree, with the parameters put in."""
         return _parsed(self.formula, tuple(self.parameters.items()))
 
+    @property
+    def non_increasing(self) -> bool:
+        """Whether a fine grid finds that φ never rises."""
+        return _outline(self.expression).non_increasing
+
+    @property
+    def convex(self) -> bool:
+        """Whether a fine grid finds that φ is convex."""
+        return _outline(self.expression).convex
+
+    @property
+    def smooth(self) -> bool:
+        """Whether the formula does without min, max and abs, and so has no kink."""
+        return not _has_kink(self.expression)
+
     def __call__(self, t: Any) -> Array:
         if not hasattr(t, "requires_grad"):
             return program(self.expression)(_finite(np.asarray(t)))[0]
@@ -60,7 +75,7 @@ class Loss(Parameters):
 
     def worst_margin(self, low: Array, high: Array) -> Array:
         """The margin in [low, high] at which φ is largest."""
-        outline = _outline(self.expression, 1e9)
+        outline = _outline(self.expression)
         if outline.non_increasing:
             return low
         worst = np.where(self(high) > self(low), high, low)
@@ -68,8 +83,8 @@ class Loss(Parameters):
             worst = np.where((low < peak) & (peak < high) & (self(peak) > self(worst)), peak, worst)
         return worst
 
-    def outline(self, reach: float = 1e9) -> Outline:
-        """The shape of φ for margins up to ``reach`` in size. Refuses a loss that is no loss there."""
+    def check(self, reach: float = 1e9) -> None:
+        """Refuse a loss that is negative or undefined at a margin of up to ``reach`` in size."""
         grid = _grid(reach)
         values = self(grid)
         for bad, what in ((~np.isfinite(values), "undefined"), (values < -1e-12, "negative")):
@@ -79,7 +94,6 @@ class Loss(Parameters):
                     f"The loss {self.formula!r} is {what} at t = {at:.4g}. "
                     "A loss must be defined and at least 0 at every margin in use."
                 )
-        return _outline(self.expression, reach)
 
     def __eq__(self, other: object) -> bool:
         return (
@@ -93,6 +107,10 @@ class Loss(Parameters):
 @lru_cache(maxsize=256)
 def _parsed(formula: str, parameters: tuple[tuple[str, float], ...]) -> Expr:
     return parse(formula, dict(parameters))
+
+
+def _has_kink(f: Expr) -> bool:
+    return f.varies and (f.op in ("min", "max") or any(map(_has_kink, f.args)))
 
 
 def _finite(t: Array) -> Array:
@@ -112,8 +130,8 @@ def _grid(reach: float) -> Array:
 
 
 @lru_cache(maxsize=256)
-def _outline(f: Expr, reach: float) -> Outline:
-    grid = _grid(reach)
+def _outline(f: Expr) -> Outline:
+    grid = _grid(1e9)
     values = program(f)(grid)[0]
     usable = abs(values) < 1e250
     grid, values = grid[usable], values[usable]

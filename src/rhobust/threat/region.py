@@ -1,6 +1,6 @@
 """A threat laid out over the columns of one matrix: numbers only."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any
@@ -46,6 +46,11 @@ class Region:
     def discrete(self) -> bool:
         """Whether flips or lies are allowed."""
         return bool(self.flips or self.lies)
+
+    @property
+    def dial(self) -> str:
+        """Which of ``radius``, ``flips`` and ``lies`` says how strong the attacker is."""
+        return "radius" if self.radius or not self.discrete else "flips" if self.flips else "lies"
 
     @cached_property
     def per_row(self) -> bool:
@@ -96,8 +101,7 @@ class Region:
 
     def check(self, X: Matrix) -> None:
         """Refuse NumPy or sparse rows that lie outside the bounds, or that flips or lies make no sense of."""
-        if np.isfinite(self.low).any() or np.isfinite(self.high).any():
-            self._check_bounds(X)
+        self.check_bounds(X, lambda row: f"Row {row} (counting from 0)")
         if self.flips:
             for feature in np.flatnonzero(self.binary & ~zero_one_columns(X)):
                 raise InputError(
@@ -109,20 +113,23 @@ class Region:
             if not zero_one_columns(block).all() or block.sum(axis=1).max() > 1:
                 raise InputError(f"Lies need one-hot columns, and the group of {self.name(group[0])} is not.")
 
-    def _check_bounds(self, X: Matrix) -> None:
+    def check_bounds(self, X: Matrix, place: Callable[[int], str]) -> None:
+        """Refuse a row outside the bounds; ``place`` says where it is. NaN passes."""
+        if not np.isfinite([self.low, self.high]).any():
+            return
         sizes = np.nan_to_num(abs(np.array([self.low, self.high])), posinf=0.0).max(axis=0)
         precision = np.finfo(X.dtype if X.dtype.kind == "f" else float).eps
         slack = max(4 * float(precision), 1e-12) * np.where(sizes > 0, sizes, 1)  # rounding is not a breach
         low, high = self.low - slack, self.high + slack
         least, most = column_extremes(X)
-        for feature in np.flatnonzero((least < low) | (most > high)):
+        for feature in np.flatnonzero(~((least >= low) & (most <= high))):
             values = dense(X[:, [feature]]).ravel()
             outside = (values < low[feature]) | (values > high[feature])
             if self.absent[feature] >= 0:
                 outside &= dense(X[:, [self.absent[feature]]]).ravel() == 0
             for row in np.flatnonzero(outside):
                 raise InputError(
-                    f"Row {row} (counting from 0) lies outside the bounds: {self.name(feature)} is "
+                    f"{place(row)} lies outside the bounds: {self.name(feature)} is "
                     f"{values[row]:g}, not in [{self.low[feature]:g}, {self.high[feature]:g}]. "
                     "Widen the bounds or mend the row."
                 )

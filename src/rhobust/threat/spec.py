@@ -136,19 +136,38 @@ class Threat(Parameters):
             if constant and self.radius:
                 warnings.warn(
                     f"Constant in the training rows, so scale={self.scale!r} lets them not move: "
-                    f"{listing(constant)}. A model fitted here puts no weight on them.",
+                    f"{listing(constant)}. A model that rhobust fits on these rows puts no weight on them.",
                     stacklevel=2,
                 )
         return self.replace(**changes)
 
-    def region(self, shape: int | Sequence[int], names: Sequence[Any] | None = None) -> Region:
-        """This threat laid out over rows of the given shape, flattened. It must be resolved."""
+    def at(self, radius: float) -> "Threat":
+        """This threat at another radius, with the budgets grown or shrunk alike."""
+        if self.budget is None:
+            return self.replace(radius=radius)
+        factor = radius / (self.radius or 1)
+        by_name = hasattr(self.budget, "items")
+        budget = (
+            {k: v * factor for k, v in self.budget.items()} if by_name else np.multiply(self.budget, factor)
+        )
+        return self.replace(radius=radius if self.radius else None, budget=budget)
+
+    def without_lies(self) -> "Threat":
+        """The rest of this threat."""
+        return self.replace(lies=0, radius=self.radius or 0) if self.lies else self
+
+    def check_resolved(self) -> None:
+        """Refuse a threat that would have to be measured on whatever rows come along."""
         if isinstance(self.scale, str) or (self.flips and self.binary is None and self.radius):
             what = f"scale={self.scale!r}" if isinstance(self.scale, str) else "Which features flip"
             raise InputError(
                 f"{what} must be measured on the training rows, never on test rows. "
                 "Pass the result of Threat.resolve: threat.resolve(X_train)."
             )
+
+    def region(self, shape: int | Sequence[int], names: Sequence[Any] | None = None) -> Region:
+        """This threat laid out over rows of the given shape, flattened. It must be resolved."""
+        self.check_resolved()
         features = Features(shape, names)
         frozen = features.mask(self.frozen, "frozen")
         rise = ~frozen & ~features.mask(self.decrease_only, "decrease_only")
@@ -159,6 +178,11 @@ class Threat(Parameters):
             absent[features.position(feature, "missing")] = features.position(marker, "missing")
         still[absent[absent >= 0]] = True
         groups = [np.flatnonzero(features.mask(group, "categories")) for group in self.categories]
+        if self.lies and not groups:
+            raise InputError(
+                "Lies misreport text columns, and there are none. Use TableClassifier on a table with text, "
+                "or list the groups of one-hot columns in `categories`."
+            )
         for group in groups:
             still[group] = True
         binary = np.zeros(features.count, dtype=bool)

@@ -1,0 +1,53 @@
+"""How ``fit`` and ``evaluate`` show their result."""
+
+from collections import Counter
+from pathlib import Path
+
+from rhobust.cli.output import print_json, print_table, progress, say
+from rhobust.errors import listing
+from rhobust.files.tables import Table
+from rhobust.workflow.assessment import Assessment
+from rhobust.workflow.threat_table import Allowance
+
+_FEATURES_SHOWN = 60
+
+
+def present(
+    result: Assessment, table: Table, data: Path, json: bool, page: Path | None, closing: str
+) -> None:
+    """Print the result for people or as JSON, and write the page if one is asked for."""
+    if page:
+        with progress() as step:
+            step("Writing the report")
+            from rhobust.plots.page import write_report
+
+            lines = table.lines if result.test is None else table.lines[result.test]
+            write_report(result, page, title=data.name, lines=lines)
+    if json:
+        return print_json(result.to_dict())
+    target = f" of {table.source.target!r}" if table.source.target else ""
+    say(
+        f"{data.name}: {len(table.y):,} rows, {len(result.features):,} features; classes{target}: {listing(result.report.classes)}"
+    )
+    say("", *result.report.headline(), *result.verdict, style="bold")
+    for title, lines in result.tables().items():
+        print_table(f"{title} (95% intervals in brackets)", lines)
+    if result.floor:
+        say("", str(result.floor))
+    print_threat(result.threat_sentence, result.allowances)
+    say("", *(f"Note: {note}" for note in result.notes), f"The model is {result.description}.", closing)
+    if page:
+        say(f"The report is in {page}.")
+
+
+def print_threat(sentence: str, allowances: list[Allowance]) -> None:
+    """What the threat means for each column. Of very many, those that are alike are counted."""
+    entries = [(entry.feature, entry.text) for entry in allowances]
+    if len(entries) > _FEATURES_SHOWN:
+        counts = Counter(text for _, text in entries)
+        entries = [(f"{count:,} features", text) for text, count in counts.items() if count > 10]
+        entries += [(entry.feature, entry.text) for entry in allowances if counts[entry.text] <= 10]
+    rest = [(f"and {len(entries) - _FEATURES_SHOWN:,} more", "")] if len(entries) > _FEATURES_SHOWN else []
+    print_table(
+        f"Threat: {sentence}", [("feature", "budget, in its own units"), *entries[:_FEATURES_SHOWN], *rest]
+    )

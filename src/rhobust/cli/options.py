@@ -1,0 +1,150 @@
+"""Options that several commands share."""
+
+import functools
+import inspect
+from collections.abc import Callable
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Annotated, Any
+
+from typer import Argument, Option
+
+from rhobust.errors import InputError, number
+
+Data = Annotated[Path, Argument(help="A CSV, TSV, Excel, Parquet or svmlight file.", show_default=False)]
+ModelFile = Annotated[Path, Argument(help="A file that `rhobust fit` wrote.", show_default=False)]
+Target = Annotated[
+    str | None, Option(metavar="COLUMN", help="The labels: a name, or a position from 1; -1 is last.")
+]
+Ignore = Annotated[list[str] | None, Option(metavar="COLUMN", help="Leave a column out.")]
+Text = Annotated[
+    list[str] | None, Option(metavar="COLUMN", help="Read a column as categories, even if numeric.")
+]
+ReportFile = Annotated[Path | None, Option(metavar="FILE.html", help="Also write a page for people to read.")]
+Plain = Annotated[bool, Option("--plain", help="Apply the loss to the score itself, not to its worst case.")]
+Parameters = Annotated[
+    list[str] | None, Option("--param", metavar="NAME=VALUE", help="A parameter of the loss.")
+]
+
+
+@dataclass
+class FileOptions:
+    """How to read a file. Each is worked out from the file unless given."""
+
+    header: Annotated[
+        bool | None, Option("--header/--no-header", help="Whether the first row holds names.")
+    ] = None
+    separator: Annotated[str | None, Option(help="The character between cells, or tab, or space.")] = None
+    decimal: Annotated[str | None, Option(help="The decimal mark: . or ,")] = None
+    encoding: Annotated[str | None, Option(help="The text's encoding, such as cp1252.")] = None
+    sheet: Annotated[str | None, Option(help="The sheet of a spreadsheet.")] = None
+
+
+@dataclass
+class ThreatOptions:
+    """What the attacker may do."""
+
+    radius: Annotated[
+        str | None, Option(help="5% is of each feature's range; a bare number is in its units.")
+    ] = None
+    norm: Annotated[str | None, Option(help="inf (the default), 1, 2 or any p ≥ 1.")] = None
+    budget: Annotated[
+        list[str] | None, Option(metavar="COLUMN=AMOUNT", help="How far one feature can move.")
+    ] = None
+    freeze: Annotated[list[str] | None, Option(metavar="COLUMN", help="A feature that cannot change.")] = None
+    increase_only: Annotated[
+        list[str] | None, Option(metavar="COLUMN", help="A feature that only rises.")
+    ] = None
+    decrease_only: Annotated[
+        list[str] | None, Option(metavar="COLUMN", help="A feature that only falls.")
+    ] = None
+    bounds: Annotated[list[str] | None, Option(metavar="[COLUMN=]LOW:HIGH", help="Limits on values.")] = None
+    attacker: Annotated[
+        list[str] | None, Option(metavar="LABEL", help="A class that attacks. Default: all.")
+    ] = None
+    flips: Annotated[int | None, Option(metavar="K", help="Up to K 0/1 features may flip.")] = None
+    lies: Annotated[int | None, Option(metavar="K", help="Up to K text columns may be misreported.")] = None
+    threat: Annotated[
+        Path | None, Option(metavar="FILE.toml", help="All of these in a file; options add to it.")
+    ] = None
+
+    def settings(self) -> dict[str, Any]:
+        """The threat file's settings, with the options on top."""
+        from rhobust.files.threats import read_settings
+
+        settings = read_settings(self.threat) if self.threat else {}
+        given = {
+            **{
+                key: getattr(self, key)
+                for key in ("radius", "norm", "flips", "lies", "increase_only", "decrease_only")
+            },
+            "frozen": self.freeze,
+            "attackers": self.attacker,
+            "budget": pairs(self.budget, "--budget amount=500") or None,
+            "bounds": dict(text.rpartition("=")[::2] for text in self.bounds or ()) or None,
+        }
+        for key, value in given.items():
+            before = settings.get(key)
+            if isinstance(value, dict) and before is not None:
+                settings[key] = (before if isinstance(before, dict) else {"": before}) | value
+            elif isinstance(value, list) and before is not None:
+                settings[key] = [*(before if isinstance(before, list) else [before]), *value]
+            elif value is not None:
+                settings[key] = value
+        return settings
+
+
+def pairs(texts: list[str] | None, example: str) -> dict[str, str]:
+    """NAME=VALUE options as a mapping."""
+    for text in texts or ():
+        if "=" not in text:
+            raise InputError(f"Cannot read {text!r}. Write it like {example}.")
+    return {name.strip(): value for name, _, value in (text.rpartition("=") for text in texts or ())}
+
+
+def loss_from(text: str, parameters: list[str] | None) -> Any:
+    """The loss that LOSS and --param state."""
+    from rhobust.losses import from_text
+
+    return from_text(
+        text, **{name: number(value, name) for name, value in pairs(parameters, "--param rho=0.3").items()}
+    )
+
+
+def check_outputs(outputs: list[Path | None], inputs: list[Path | None]) -> None:
+    """Before any work: each output can be written, and is neither an input nor another output."""
+    from rhobust.atomic import check_writable
+
+    taken = [path.resolve() for path in inputs if path]
+    for path in filter(None, outputs):
+        check_writable(path)
+        if path.resolve() in taken:
+            raise InputError(
+                f"{path} would be overwritten, and this command also uses it. Choose another name."
+            )
+        taken.append(path.resolve())
+
+
+def grouped(command: Callable[..., None]) -> Callable[..., None]:
+    """Lets a command take ``FileOptions`` or ``ThreatOptions`` as one argument, while Typer sees each field."""
+    declared = inspect.signature(command).parameters
+    groups = {
+        name: p.annotation for name, p in declared.items() if p.annotation in (FileOptions, ThreatOptions)
+    }
+    fields = {name: inspect.signature(group).parameters for name, group in groups.items()}
+
+    @functools.wraps(command)
+    def spread(**values: Any) -> None:
+        packed = {
+            name: group(**{key: values.pop(key) for key in fields[name]}) for name, group in groups.items()
+        }
+        command(**values, **packed)
+
+    flat = [
+        p.replace(kind=p.KEYWORD_ONLY)
+        for name in declared
+        for p in (fields[name].values() if name in groups else [declared[name]])
+    ]
+    spread.__signature__ = inspect.Signature(flat)  # type: ignore[attr-defined]
+    spread.__annotations__ = {p.name: p.annotation for p in flat}
+    return spread

@@ -1,0 +1,234 @@
+"""Reading a table from CSV, TSV, Excel, Parquet or svmlight."""
+
+import io
+import re
+from collections.abc import Sequence
+from dataclasses import replace
+from pathlib import Path
+
+import numpy as np
+import pandas as pd
+import pyarrow as pa
+from scipy import sparse
+
+from rhobust.errors import InputError, choices, listing
+from rhobust.files.cells import as_text, decoded, delimited, spreadsheet
+from rhobust.files.header import Grid, find_grid, plain_name
+from rhobust.files.table import Source, Table, column_named
+from rhobust.files.values import is_missing, parse_columns, same_labels
+
+_SPREADSHEETS = (".xlsx", ".xlsm", ".xlsb", ".xls", ".ods")
+_SVMLIGHT = re.compile(
+    r"(\s*#.*\n|\s*[+-]?[\d.]+\s*\n)*\s*([+-]?[\d.]+\s+)?(qid:\d+\s+)?\d+:[-+\d.eE]+(\s+\d+:[-+\d.eE]+)*\s*(#.*)?(\n|$)"
+)
+MAX_SPARSE_FEATURES = 20_000_000
+
+
+def read_table(
+    path: str | Path,
+    target: str | int | None = None,
+    *,
+    like: Source | None = None,
+    labelled: bool = True,
+    ignore: Sequence[str] = (),
+    text: Sequence[str] = (),
+    header: bool | None = None,
+    encoding: str | None = None,
+    separator: str | None = None,
+    decimal: str | None = None,
+    sheet: str | None = None,
+) -> Table:
+    """Read a table as people save it. What is ambiguous raises an ``InputError`` that names the place.
+
+    Args:
+        target: the label column, by name or by position (from 1; -1 is the last). svmlight needs none.
+        like: a model's ``source_``; exactly its columns are then read, as it read them.
+        labelled: whether labels are needed. If so, rows without one are left out, with a note.
+        ignore, text: columns to leave out, and columns that are categories even if they hold numbers.
+        header, encoding, separator, decimal, sheet: each is worked out from the file unless given.
+    """
+    path, target = Path(path), None if target is None else str(target)
+    if decimal not in (None, ".", ","):
+        raise InputError(f"The decimal mark must be '.' or ',', not {decimal!r}.")
+    path.stat()
+    if like and labelled and target is None:
+        target = like.target
+    known = [name for name in like.columns if like.headed] if like else []
+    try:
+        notes, mark = [], ""
+        if path.suffix.lower() in (".parquet", ".pq"):
+            grid = _parquet(path)
+        else:
+            if path.suffix.lower() in _SPREADSHEETS:
+                cells, notes = spreadsheet(path, sheet)
+            elif _SVMLIGHT.match((content := decoded(path, encoding))[:1_000_000]):
+                return _svmlight(content, like, ignore)
+            else:
+                cells = delimited(content, separator)
+            grid, mark = (
+                find_grid(
+                    cells,
+                    None if like and not like.headed and target == like.target else target,
+                    known,
+                    header,
+                ),
+                cells.separator,
+            )
+        if like is not None:
+            grid = _named_like(grid, like, header)
+        table = _table(grid, target if labelled else None, labelled, like, ignore, text, decimal, mark)
+        return replace(table, notes=[*notes, *table.notes])
+    except InputError as error:
+        raise InputError(f"{path}: {error}") from None
+
+
+def _named_like(grid: Grid, like: Source, header: bool | None) -> Grid:
+    """The grid under the model's names: by name if both files have a header, and otherwise by position."""
+    if like.indices is not None:
+        raise InputError("The model was fitted on an svmlight file, and needs one.")
+    names = list(grid.columns)
+    if grid.headed and (like.headed or set(like.kinds) <= set(names)):
+        spelled = {plain_name(name): name for name in like.columns if name not in grid.columns}
+        names = [name if name in like.columns else spelled.pop(plain_name(name), name) for name in names]
+    else:
+        orders = [
+            list(like.columns),
+            [name for name in like.columns if name != like.target],
+            list(like.kinds),
+        ]
+        fitting = [order for order in orders if len(order) == len(names)]
+        if not fitting or (like.headed and header is None):
+            raise InputError(
+                f"It has {len(names)} columns and none of the model's names, {listing(like.kinds)}. "
+                "Add the header or, if it has the columns in the order of training, give --no-header."
+            )
+        names = fitting[0]
+    if absent := [name for name in like.kinds if name not in names]:
+        raise InputError(f"Columns that the model needs are missing: {listing(absent)}.")
+    return replace(grid, columns=dict(zip(names, grid.columns.values(), strict=True)))
+
+
+def _table(
+    grid: Grid,
+    target: str | None,
+    labelled: bool,
+    like: Source | None,
+    ignore: Sequence[str],
+    text: Sequence[str],
+    decimal: str | None,
+    separator: str,
+) -> Table:
+    names, notes, lines, columns = list(grid.columns), list(grid.notes), grid.lines, grid.columns
+    y = None
+    if labelled:
+        if target is None:
+            raise InputError(f"Name the column of labels with --target. {choices('', names)}")
+        target = column_named(target, names)
+        labels = _texts(columns[target])
+        if (unlabelled := is_missing(labels)).all():
+            raise InputError(f"The target {target!r} holds no labels.")
+        if unlabelled.any():
+            notes.append(
+                f"Left out {unlabelled.sum():,} rows without a label: line {listing(lines[unlabelled])}."
+            )
+            lines, columns = (
+                lines[~unlabelled],
+                {name: cells.filter(~unlabelled) for name, cells in columns.items()},
+            )
+        y = same_labels(labels.filter(~unlabelled).to_pandas()).to_numpy(dtype=str)
+    left_out = {target, *(column_named(name, names) for name in ignore)}
+    used = list(like.kinds) if like else [name for name in names if name not in left_out]
+    if not used:
+        raise InputError(
+            "It has no column besides the target. If the separator was mistaken, give --separator."
+        )
+    kinds = dict(like.kinds) if like else {column_named(name, names): "text" for name in text}
+    typed = {name for name in used if pa.types.is_floating(columns[name].type) and kinds.get(name) != "text"}
+    values = parse_columns(
+        {name: _texts(columns[name]) for name in used if name not in typed},
+        lambda row: f"line {lines[row]}",
+        kinds=kinds,
+        decimal=decimal,
+        separator=separator,
+    )
+    X = pd.DataFrame(
+        {name: columns[name].to_numpy(False) if name in typed else values[name] for name in used}
+    )
+    kinds = {name: "number" if X[name].dtype == float else "text" for name in used}
+    for name in (name for name in used if kinds[name] == "number"):
+        for row in np.flatnonzero(np.isinf(X[name])):
+            raise InputError(
+                f"In column {name!r}, line {lines[row]} is infinite. Mend the cell, or leave it empty."
+            )
+    return Table(X, y, lines, Source(target, names, kinds, grid.headed), notes)
+
+
+def _texts(cells: pa.Array) -> pa.Array:
+    if not pa.types.is_floating(cells.type):
+        return cells
+    coded = cells.dictionary_encode(null_encoding="encode")
+    return pa.array(["" if v is None else as_text(v) for v in coded.dictionary.to_pylist()]).take(
+        coded.indices
+    )
+
+
+def _parquet(path: Path) -> Grid:
+    import pyarrow.compute as pc
+    import pyarrow.parquet
+
+    try:
+        table = pyarrow.parquet.ParquetFile(path).read()
+    except pa.ArrowException as error:
+        raise InputError(f"It cannot be read as Parquet: {error}") from None
+    columns = {}
+    for name in table.column_names:
+        if name.startswith("__index_level_"):
+            continue
+        try:
+            cells = table[name].combine_chunks()
+            if (
+                pa.types.is_floating(cells.type)
+                or pa.types.is_integer(cells.type)
+                or pa.types.is_decimal(cells.type)
+            ):
+                columns[name] = cells.cast(pa.float64(), safe=False)
+            else:
+                columns[name] = pc.utf8_trim_whitespace(cells.cast(pa.large_string()).fill_null(""))
+        except (pa.ArrowException, KeyError):
+            raise InputError(f"Column {name!r} is repeated, or holds neither numbers nor text.") from None
+    if not table.num_rows:
+        raise InputError("It has no rows.")
+    return Grid(columns, np.arange(1, table.num_rows + 1), True, [])
+
+
+def _svmlight(content: str, like: Source | None, ignore: Sequence[str]) -> Table:
+    from sklearn.datasets import load_svmlight_file
+
+    if ignore or (like is not None and like.indices is None):
+        raise InputError("An svmlight file has no named columns, so it does not suit --ignore or this model.")
+    rows = [
+        (number, line)
+        for number, raw in enumerate(content.splitlines(), 1)
+        if (line := raw.partition("#")[0].strip())
+    ]
+    labels = [line.split(None, 1)[0] for _, line in rows]
+    body = "\n".join(
+        line if ":" not in label else f"0 {line}" for (_, line), label in zip(rows, labels, strict=True)
+    )
+    try:
+        X = load_svmlight_file(io.BytesIO(body.encode()), zero_based=True)[0]
+    except (ValueError, OverflowError) as error:
+        raise InputError(f"It cannot be read as svmlight: {error}") from None
+    lines = np.array([number for number, _ in rows])
+    for cell in np.flatnonzero(~np.isfinite(X.data)):
+        raise InputError(
+            f"Line {lines[np.searchsorted(X.indptr, cell, 'right') - 1]} holds a value that is not finite."
+        )
+    first, stop = like.indices if like and like.indices else (int(X.indices.all()), X.shape[1])
+    if stop > MAX_SPARSE_FEATURES:
+        raise InputError(f"It has {stop:,} features, and the limit is {MAX_SPARSE_FEATURES:,}.")
+    unknown = len(np.unique(X.indices[(X.indices < first) | (X.indices >= stop)]))
+    X = sparse.csr_array((X.data, X.indices, X.indptr), (X.shape[0], max(stop, X.shape[1])))[:, first:stop]
+    notes = [f"{unknown:,} features are unknown to the model, and have no weight."] if unknown else []
+    y = same_labels(pd.Series(labels)).to_numpy(dtype=str)
+    return Table(X, y, lines, Source(indices=(first, stop)), notes)

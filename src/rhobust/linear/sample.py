@@ -1,0 +1,168 @@
+"""Training rows as the solver reads them: class by class, in blocks, in well-scaled coordinates."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass, replace
+from functools import cached_property
+
+import numpy as np
+
+from rhobust.arrays import Array, Matrix, chunks, column_moments, is_sparse, row_cells
+from rhobust.threat import Region
+from rhobust.threat.reach import Reach
+
+_BLOCK_CELLS = 1 << 19
+
+
+@dataclass(frozen=True, eq=False)
+class Problem:
+    """What stays the same during one fit.
+
+    The solver's parameters θ have shape (starts, scores, features + 1), with one score for two classes.
+    They act on (x − centre)·zoom, so features of any size are alike to it; the last entry is the intercept.
+    """
+
+    X: Matrix
+    labels: Array
+    movers: Array
+    intercept: bool
+    centre: Array
+    zoom: Array
+
+    @property
+    def classes(self) -> int:
+        return len(self.movers)
+
+    @cached_property
+    def contrasts(self) -> Array:
+        """(classes, rivals, scores): turns θ into each class's score less each rival's."""
+        if self.classes == 2:
+            return np.array([[[-1.0]], [[1.0]]])
+        eye = np.eye(self.classes)
+        return np.array([row - np.delete(eye, label, axis=0) for label, row in enumerate(eye)])
+
+    @property
+    def shape(self) -> tuple[int, int]:
+        """The shape of one start's θ."""
+        return self.contrasts.shape[2], len(self.zoom) + 1
+
+    @cached_property
+    def free(self) -> Array:
+        """Which entries of a row of θ may differ from 0."""
+        return np.append(self.zoom > 0, self.intercept)
+
+    def in_raw_units(self, theta: Array) -> tuple[Array, Array]:
+        """One θ as the coefficients and intercepts of a model on the user's own features."""
+        coef = theta[:, :-1] * self.zoom
+        return coef, theta[:, -1] - coef @ self.centre
+
+
+@dataclass(frozen=True)
+class Block:
+    """Rows of one class, at the positions ``members`` of a sample. ``Z`` holds them as columns, in the solver's coordinates."""
+
+    label: int
+    members: Array
+    Z: Matrix
+    weights: Array
+    reach: Reach | None
+
+
+@dataclass(frozen=True, eq=False)
+class Sample:
+    """Some rows of a problem, with weights, under a region. Iterating gives its blocks."""
+
+    problem: Problem
+    region: Region
+    rows: Array
+    weights: Array
+    dtype: type = np.float32
+
+    @classmethod
+    def of(
+        cls, X: Matrix, labels: Array, weights: Array, region: Region, movers: Array, intercept: bool
+    ) -> "Sample":
+        """All rows that have weight. A feature that is constant among them gets no weight in the model."""
+        mean, std = column_moments(X, weights)
+        varies = std > 1e-7 * abs(mean) * is_sparse(X)
+        centre = mean if intercept and not is_sparse(X) else np.zeros_like(mean)
+        usable = varies if intercept else varies | (mean != 0) & (region.scale > 0)
+        spread = np.hypot(np.hypot(std, mean - centre), region.radius * region.scale)
+        coded = region.binary.copy()
+        for group in region.groups:
+            coded[group] = True
+        spread[coded] = 0.5  # a rare word or category must not look like a large one
+        zoom = np.divide(1, spread, out=np.zeros_like(spread), where=usable)
+        rows = np.flatnonzero(weights)
+        shares = weights[rows] / weights.sum()
+        return cls(Problem(X, labels, movers, intercept, centre, zoom), region, rows, shares)
+
+    def __len__(self) -> int:
+        return len(self.rows)
+
+    @cached_property
+    def labels(self) -> Array:
+        return self.problem.labels[self.rows]
+
+    @cached_property
+    def class_weights(self) -> Array:
+        return np.bincount(self.labels, self.weights, self.problem.classes)
+
+    def draw(self, count: int, random: np.random.Generator) -> "Sample":
+        """About ``count`` rows that stand for all. Rare classes get more than their share of them."""
+        if len(self) <= count:
+            return self
+        quota = np.sqrt(self.class_weights)
+        chosen, weights = [], []
+        for label, wanted in enumerate(np.ceil(count * quota / quota.sum()).astype(int)):
+            members = np.flatnonzero(self.labels == label)
+            picks = np.sort(random.choice(members, min(wanted, len(members)), replace=False, shuffle=False))
+            chosen.append(self.rows[picks])
+            weights.append(self.weights[picks] * self.class_weights[label] / (self.weights[picks].sum() or 1))
+        return replace(self, rows=np.concatenate(chosen), weights=np.concatenate(weights))
+
+    def focus(self, distances: Array, count: int, random: np.random.Generator) -> "Sample":
+        """The ``count``/2 rows of least distance, and as many again that stand for all others."""
+        near = distances < np.partition(distances, count // 2)[count // 2]
+        far = replace(self, rows=self.rows[~near], weights=self.weights[~near]).draw(count // 2, random)
+        rows, weights = np.append(self.rows[near], far.rows), np.append(self.weights[near], far.weights)
+        return replace(self, rows=rows, weights=weights)
+
+    def portable(self) -> "Sample":
+        """The same sample with a copy of its own rows in place of all of X, to send to a worker."""
+        problem = replace(self.problem, X=self.problem.X[self.rows], labels=self.labels)
+        return replace(self, problem=problem, rows=np.arange(len(self)))
+
+    @property
+    def capacity(self) -> int:
+        """How many rows may be kept as blocks between passes. Larger samples are read from X each time."""
+        X = self.problem.X
+        copies = 1 + 4 * self.region.per_row + 6 * bool(self.region.flips)
+        row = (row_cells(X) * copies + 4) * np.dtype(self.dtype).itemsize
+        share = min(0.55 * X.shape[0] * row_cells(X) * X.dtype.itemsize, 512 << 20)
+        return int(max(min(40_000, (512 << 20) / row), share / row))
+
+    @cached_property
+    def _kept(self) -> list[Block] | None:
+        return list(self._blocks()) if is_sparse(self.problem.X) or len(self) <= self.capacity else None
+
+    def __iter__(self) -> Iterator[Block]:
+        return iter(self._kept or self._blocks())
+
+    def _blocks(self) -> Iterator[Block]:
+        problem = self.problem
+        width = max(row_cells(problem.X), 16 * problem.contrasts.shape[1])
+        for label in range(problem.classes):
+            members = np.flatnonzero(self.labels == label)
+            for part in chunks(len(members), width, _BLOCK_CELLS):
+                yield self._block(label, members[part])
+
+    def _block(self, label: int, members: Array) -> Block:
+        problem, raw = self.problem, self.problem.X[self.rows[members]]
+        reach = Reach(self.region, raw, self.dtype) if problem.movers[label] else None
+        if is_sparse(raw):
+            Z = raw.multiply(problem.zoom).astype(self.dtype).tocsr().T
+        else:
+            Z = np.empty(raw.shape, self.dtype)
+            np.multiply(raw - problem.centre, problem.zoom, out=Z, casting="unsafe")
+            Z = np.ascontiguousarray(Z.T) if Z.shape[1] <= 64 else Z.T
+        return Block(label, members, Z, self.weights[members].astype(self.dtype), reach)

@@ -1,0 +1,154 @@
+"""``compare``: fit, and judge on held-out rows beside the usual alternatives."""
+
+import warnings
+from collections.abc import Callable
+from copy import deepcopy
+from typing import Any
+
+import numpy as np
+import pandas as pd
+from sklearn.base import clone
+from sklearn.utils import compute_class_weight
+
+import rhobust
+from rhobust.arrays import Array, is_sparse
+from rhobust.errors import InputError, listing
+from rhobust.estimators import MAX_CLASSES, MajorityClassWarning
+from rhobust.evaluation.judge import evaluate
+from rhobust.labels import label_vector
+from rhobust.linear.estimator import RobustLinearClassifier
+from rhobust.losses import Logistic, Loss
+from rhobust.tabular.classifier import TableClassifier
+from rhobust.tabular.encoder import identifier_like, with_numbers
+from rhobust.threat import Threat, default_threat
+from rhobust.workflow.advice import advice
+from rhobust.workflow.assessment import Assessment, sample_floor
+from rhobust.workflow.split import held_out, take
+
+MODELS = ("linear", "mlp", "auto")
+
+
+def compare(
+    X: Any,
+    y: Any,
+    threat: Threat | None = None,
+    *,
+    model: str = "linear",
+    loss: Loss | None = None,
+    supremum: bool = True,
+    class_weight: Any = None,
+    test_size: float = 0.25,
+    refit: bool = False,
+    random_state: int = 0,
+    n_jobs: int | None = None,
+    progress: Callable[[str], None] = lambda step: None,
+) -> Assessment:
+    """Fit a robust model, convex adversarial training and ordinary logistic regression, and judge them all.
+
+    Args:
+        X: a DataFrame, which may hold text and missing cells, or a dense or sparse matrix.
+        model: "linear", "mlp", or "auto", which chooses between the two on a part of the training rows.
+        test_size: the share of rows held out. Identical rows never fall on both sides.
+        refit: whether the returned model is fitted again on all rows. The figures are then not its own.
+        progress: is told each step as it begins.
+    """
+    if model not in MODELS:
+        raise InputError(f"The model must be one of {listing(MODELS)}, not {model!r}.")
+    X = with_numbers(X) if isinstance(X, pd.DataFrame) else X.tocsr() if is_sparse(X) else np.asarray(X)
+    y, threat = label_vector(y, X.shape[0]), threat or default_threat()
+    labels, classes = pd.factorize(y)
+    if len(classes) < 2:
+        raise InputError(f"The target holds only one class, {listing(classes)}. Two are needed.")
+    if len(classes) > min(MAX_CLASSES, max(10, len(y) // 3)):
+        raise InputError(
+            f"The target has {len(classes):,} different values in {len(y):,} rows, so it is not a column of "
+            "classes. Name another target, or group its values."
+        )
+    identifiers = identifier_like(X) if isinstance(X, pd.DataFrame) else []
+    keys = X.drop(columns=identifiers) if 0 < len(identifiers) < X.shape[1] else X
+    out = held_out(keys, labels, test_size, np.random.default_rng(random_state))
+    train, test = np.flatnonzero(~out), np.flatnonzero(out)
+    X_train, X_test = take(X, train), take(X, test)
+
+    settings = {"class_weight": class_weight, "random_state": random_state}
+    linear = RobustLinearClassifier(threat, loss=loss, supremum=supremum, n_jobs=n_jobs, **settings)
+    notes: list[str] = []
+    with warnings.catch_warnings(record=True) as caught:
+        warnings.simplefilter("always")
+        warnings.simplefilter("ignore", MajorityClassWarning)  # the verdict says it
+        if model == "auto":
+            progress("Choosing between a linear model and a network")
+            model, reason = _choose(linear, X_train, y[train], labels[train], random_state)
+            notes.append(reason)
+        chosen = linear if model == "linear" else _network(linear)
+        progress("Fitting the robust model")
+        fitted = _fit(chosen, X_train, y[train])
+        notes += dict.fromkeys(str(warning.message) for warning in caught if warning.category is UserWarning)
+        progress("Fitting convex adversarial training")
+        rivals = {"convex": _fit(clone(linear).set_params(loss=Logistic(), supremum=True), X_train, y[train])}
+        progress("Fitting ordinary logistic regression")
+        rivals["ordinary"] = _fit(
+            clone(linear).set_params(loss=Logistic(), supremum=False), X_train, y[train]
+        )
+        weights = compute_class_weight(class_weight, classes=fitted.classes_, y=y[train])
+        rivals["majority"] = _constant(rivals["ordinary"], y[train], weights)
+        progress("Evaluating on the held-out rows")
+        report = evaluate(fitted, X_test, y[test], progress=False)
+        baselines = {name: evaluate(rival, X_test, y[test]) for name, rival in rivals.items()}
+        progress("Finding the error floor")
+        floor = sample_floor(report)
+        if refit:
+            progress("Fitting again on all rows")
+        final = _fit(chosen, X, y) if refit else fitted
+    final.fitted_on_ = (
+        f"all {len(y):,} rows; the held-out figures are those of a model fitted on {len(train):,} of them"
+        if refit
+        else f"the {len(train):,} training rows only, so the held-out figures are its own"
+    )
+    notes += advice(X, threat, identifiers)
+    return Assessment(final, report, notes, baselines, floor, weights, train, test, judged=fitted)
+
+
+def _fit(estimator: Any, X: Any, y: Array) -> Any:
+    return (TableClassifier(estimator) if isinstance(X, pd.DataFrame) else clone(estimator)).fit(X, y)
+
+
+def _network(linear: RobustLinearClassifier) -> Any:
+    if not linear.supremum:
+        raise InputError("A network is always trained on the worst case. Leave out --plain (supremum=False).")
+    shared = {"loss": linear.loss, "class_weight": linear.class_weight, "random_state": linear.random_state}
+    return rhobust.RobustMLPClassifier(linear.threat, **shared)
+
+
+def _choose(linear: RobustLinearClassifier, X: Any, y: Array, labels: Array, seed: int) -> tuple[str, str]:
+    """Which kind of model certifies more rows that it has not seen, and a sentence that says so."""
+    assert linear.threat is not None
+    if is_sparse(X) or linear.threat.flips or linear.threat.lies:
+        return (
+            "linear",
+            "Chose the linear model, because networks take neither sparse rows nor flips or lies.",
+        )
+    kinds = {"linear": linear, "mlp": _network(linear)}
+    out = held_out(X, labels, 0.25, np.random.default_rng(seed + 1))
+    inner, outer = np.flatnonzero(~out), np.flatnonzero(out)
+    errors = {}
+    for kind, estimator in kinds.items():
+        fitted = _fit(estimator, take(X, inner), y[inner])
+        report = evaluate(fitted, take(X, outer), y[outer], attack=False, progress=False)
+        weights = compute_class_weight(linear.class_weight, classes=report.classes, y=y[inner])[report.labels]
+        errors[kind] = np.average(~report.outcome.safe, weights=weights)  # type: ignore[operator]
+    best = "mlp" if errors["mlp"] < errors["linear"] else "linear"
+    return best, (
+        f"Chose the {'network' if best == 'mlp' else 'linear model'} on a quarter of the training rows: the "
+        f"certified error there was {errors['mlp']:.1%} for the network and {errors['linear']:.1%} for the linear model."
+    )
+
+
+def _constant(like: Any, y: Array, weights: Array) -> Any:
+    """A copy of a fitted linear model that always predicts the class of most weight."""
+    model = deepcopy(like)
+    linear = getattr(model, "estimator_", model)
+    majority = np.argmax(np.unique(y, return_counts=True)[1] * weights)
+    linear.coef_[:] = 0
+    linear.intercept_[:] = 2 * majority - 1 if len(weights) == 2 else np.arange(len(weights)) == majority
+    return model

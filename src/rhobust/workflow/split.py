@@ -1,0 +1,43 @@
+"""Holding rows out, so that no row is judged by a model that has seen its twin."""
+
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from rhobust.arrays import Array, is_sparse
+from rhobust.errors import InputError
+
+
+def held_out(X: Any, labels: Array, share: float, random: np.random.Generator) -> Array:
+    """A flag per row. Each class gives about ``share`` of its rows, and identical rows stay together."""
+    if not 0 < share < 1:
+        raise InputError(f"The share of rows to hold out must lie between 0 and 1, not {share}.")
+    groups = pd.factorize(_fingerprints(X))[0]
+    sizes = np.bincount(groups)
+    group_labels = np.empty(len(sizes), dtype=labels.dtype)
+    group_labels[groups] = labels
+    chosen = np.zeros(len(sizes), dtype=bool)
+    for label in np.unique(group_labels):
+        members = random.permutation(np.flatnonzero(group_labels == label))
+        middles = sizes[members].cumsum() - sizes[members] / 2
+        chosen[members[:-1]] = (middles <= max(share * sizes[members].sum(), middles[0]))[:-1]
+    if not chosen.any():
+        raise InputError("There are too few different rows to hold any out. Each class needs at least two.")
+    return chosen[groups]
+
+
+def take(X: Any, rows: Array) -> Any:
+    """Some rows of a DataFrame or a matrix."""
+    return X.iloc[rows] if isinstance(X, pd.DataFrame) else X[rows]
+
+
+def _fingerprints(X: Any) -> Array:
+    if is_sparse(X):
+        return X @ np.random.default_rng(0).uniform(1, 2, X.shape[1])
+    table = pd.DataFrame(X, copy=False)
+    total = np.zeros(len(table), dtype=np.uint64)
+    for _, cells in table.items():
+        cells = cells + 0.0 if cells.dtype.kind == "f" else cells  # −0 is 0
+        total = total * np.uint64(1_000_003) + pd.util.hash_pandas_object(cells, index=False).to_numpy()
+    return total
