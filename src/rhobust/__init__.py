@@ -3,8 +3,9 @@
 Names load on first use, so ``import rhobust`` itself costs nothing.
 """
 
-from importlib import import_module
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING
+
+from rhobust.lazy import lazy_names
 
 if TYPE_CHECKING:
     from rhobust import losses as losses
@@ -24,30 +25,21 @@ if TYPE_CHECKING:
 
 __version__ = "0.1.0"
 
-_HOMES = {
-    "InputError": "errors",
-    "RobustLinearClassifier": "linear.estimator",
-    "RobustMLPClassifier": "torch.estimator",
-    "TableClassifier": "tabular.classifier",
-    "Threat": "threat",
-    "compare": "workflow.comparison",
-    "error_floor": "evaluation.floor",
-    "evaluate": "evaluation.judge",
-    "load_model": "files.models",
-    "read_table": "files.tables",
-    "robust_accuracy_scorer": "evaluation.scorer",
-    "save_model": "files.models",
-}
-_MODULES = ("losses", "theory")
-
-
-def __getattr__(name: str) -> Any:
-    if name in _MODULES:
-        return import_module(f"rhobust.{name}")
-    if name in _HOMES:
-        return getattr(import_module(f"rhobust.{_HOMES[name]}"), name)
-    raise AttributeError(f"module 'rhobust' has no attribute {name!r}")
-
-
-def __dir__() -> list[str]:
-    return sorted([*_HOMES, *_MODULES, "__version__"])
+__getattr__, __dir__ = lazy_names(
+    __name__,
+    {
+        "errors": ["InputError"],
+        "evaluation.floor": ["error_floor"],
+        "evaluation.judge": ["evaluate"],
+        "evaluation.scorer": ["robust_accuracy_scorer"],
+        "files.models": ["load_model", "save_model"],
+        "files.tables": ["read_table"],
+        "linear.estimator": ["RobustLinearClassifier"],
+        "losses": ["losses"],
+        "tabular.classifier": ["TableClassifier"],
+        "theory": ["theory"],
+        "threat": ["Threat"],
+        "torch.estimator": ["RobustMLPClassifier"],
+        "workflow.comparison": ["compare"],
+    },
+)

@@ -1,4 +1,4 @@
-"""The one error for bad input, and wording that its messages share."""
+"""Errors that a person can mend, and wording that their messages share."""
 
 from collections.abc import Iterable
 from difflib import get_close_matches
@@ -7,6 +7,13 @@ from typing import Any
 
 class InputError(ValueError):
     """Input that cannot be used. The message names the cause and the remedy."""
+
+
+class MissingTorchError(ImportError):
+    """Networks were asked for, and PyTorch is not installed."""
+
+    def __str__(self) -> str:
+        return "Networks need PyTorch. Install rhobust[torch]: pip install '.[torch]' in the checkout, or pip install torch."
 
 
 def listing(items: Iterable[Any], most: int = 8) -> str:

@@ -73,10 +73,10 @@ def test_tails_are_accurate():
 
 
 def test_outline():
-    convex = {name for name, kind in losses.BUILT_IN.items() if kind(0.3).convex}
+    convex = {name for name, kind in losses.BUILT_IN.items() if kind(0.3).outline.convex}
     assert convex == {"hinge", "logistic", "exponential", "squared"}
-    assert not any(losses.RhoMargin(rho).convex for rho in (1e-9, 1e6))
-    assert not losses.Squared().non_increasing
+    assert not any(losses.RhoMargin(rho).outline.convex for rho in (1e-9, 1e6))
+    assert not losses.Squared().outline.non_increasing
 
 
 def test_parameters_can_be_searched():

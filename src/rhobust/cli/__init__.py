@@ -6,8 +6,8 @@ import warnings
 import typer
 
 from rhobust import __version__
-from rhobust.cli import evaluate, fit, floor, predict
-from rhobust.errors import InputError
+from rhobust.cli import audit, consistency, evaluate, fit, floor, paper, predict
+from rhobust.errors import InputError, MissingTorchError
 
 app = typer.Typer(
     add_completion=False,
@@ -15,7 +15,15 @@ app = typer.Typer(
     pretty_exceptions_enable=False,
     rich_markup_mode=None,
 )
-for command in (fit.fit, predict.predict, evaluate.evaluate, floor.floor):
+for command in (
+    fit.fit,
+    predict.predict,
+    evaluate.evaluate,
+    floor.floor,
+    audit.audit,
+    consistency.consistency,
+    paper.paper,
+):
     app.command()(command)
 
 
@@ -32,7 +40,7 @@ def main() -> None:
     warnings.showwarning = lambda message, *_, **__: print(f"Warning: {message}", file=sys.stderr)
     try:
         app(prog_name="rhobust")
-    except (InputError, OSError) as error:
+    except (InputError, MissingTorchError, OSError) as error:
         cause = f"{error.filename}: {error.strerror}." if getattr(error, "filename", None) else error  # type: ignore[union-attr]
         print(f"Error: {cause}", file=sys.stderr)
         sys.exit(2)

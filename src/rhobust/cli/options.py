@@ -3,7 +3,7 @@
 import functools
 import inspect
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, is_dataclass
 from pathlib import Path
 from typing import Annotated, Any
 
@@ -126,11 +126,9 @@ def check_outputs(outputs: list[Path | None], inputs: list[Path | None]) -> None
 
 
 def grouped(command: Callable[..., None]) -> Callable[..., None]:
-    """Lets a command take ``FileOptions`` or ``ThreatOptions`` as one argument, while Typer sees each field."""
+    """Lets a command take a dataclass of options as one argument, while Typer sees each field."""
     declared = inspect.signature(command).parameters
-    groups = {
-        name: p.annotation for name, p in declared.items() if p.annotation in (FileOptions, ThreatOptions)
-    }
+    groups = {name: p.annotation for name, p in declared.items() if is_dataclass(p.annotation)}
     fields = {name: inspect.signature(group).parameters for name, group in groups.items()}
 
     @functools.wraps(command)

@@ -30,8 +30,9 @@ def predict(
 
     fitted = load_model(model)
     table = read_table(data, like=source_of(fitted), labelled=False, **vars(reading))
-    content = predictions_csv(fitted, table.features_for(fitted), scores).encode()
-    say(*(f"Note: {note}" for note in [*table.notes, *unseen_categories(fitted, table.X)]), stderr=True)
+    X = table.features_for(fitted)
+    content = predictions_csv(fitted, X, scores).encode()
+    say(*(f"Note: {note}" for note in [*table.notes, *unseen_categories(fitted, X)]), stderr=True)
     if out:
         write_atomically(out, content)
     else:

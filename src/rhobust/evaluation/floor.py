@@ -65,8 +65,7 @@ def error_floor(X: Any, y: Any, threat: Threat, *, max_pairs: int = MAX_PAIRS) -
     >>> error_floor([[0], [1], [5], [9]], [0, 1, 0, 1], Threat(0.5)).error
     0.25
     """
-    if threat.flips or threat.lies:
-        raise InputError("The error floor is for continuous threats. Leave out flips and lies.")
+    threat.check_continuous()
     X, region = _numbers(X, threat)
     labels, classes = pd.factorize(label_vector(y, X.shape[0]))
     if labels.min() < 0:
@@ -91,7 +90,7 @@ def error_floor(X: Any, y: Any, threat: Threat, *, max_pairs: int = MAX_PAIRS) -
                 max(1, max_pairs // len(a))
             )
             touching += 0 if attempt else len(i)
-            i, j = _matching(i, j, len(a), len(b))
+            i, j = _flow(i, j, np.ones(len(a), np.int32), np.ones(len(b), np.int32)).nonzero()
             pairs.append(np.sort(np.column_stack([a[i], b[j]])))
             free[pairs[-1]] = False
             tight &= complete
@@ -121,11 +120,25 @@ def _numbers(X: Any, threat: Threat) -> tuple[Matrix, Region]:
     return dense(X) if X.shape[1] <= 64 else X, region
 
 
-def _matching(i: Array, j: Array, left: int, right: int) -> tuple[Array, Array]:
-    """A maximum matching, as a unit flow. SciPy's Dinic is steady where its Hopcroft–Karp can take minutes."""
-    source, sink = left + right, left + right + 1
-    tails = np.concatenate([i, np.arange(left, source, dtype=i.dtype), np.full(left, source, i.dtype)])
-    heads = np.concatenate([j + left, np.full(right, sink, i.dtype), np.arange(left, dtype=i.dtype)])
-    graph = sparse.csr_array((np.ones(len(tails), np.int32), (tails, heads)), (sink + 1, sink + 1))
-    rows, columns = (maximum_flow(graph, source, sink).flow[:left] > 0).nonzero()
-    return rows, columns - left
+def weighted_floor(X: Array, positive: Array, weights: Array, threat: Threat) -> tuple[float, bool]:
+    """The floor of two classes whose rows have probabilities, to 1e-9 a row from below, and whether it is tight."""
+    a, b = np.flatnonzero(positive), np.flatnonzero(~positive)
+    if not (len(a) and len(b)):
+        return 0.0, True
+    meeting = Meeting(threat.region(X.shape[1]), X[a], X[b], np.ones(len(a), bool), np.ones(len(b), bool))
+    i, j, complete = meeting.touching(max(1, MAX_PAIRS // len(a)))
+    units = (weights * 1e9).astype(np.int32)
+    return float(_flow(i, j, units[a], units[b]).sum() / 1e9), complete
+
+
+def _flow(i: Array, j: Array, left: Array, right: Array) -> Matrix:
+    """A maximum flow along the pairs, as a matrix, where each row passes at most its own capacity.
+
+    With capacities of 1 it is a maximum matching.
+    """
+    source, sink = len(left) + len(right), len(left) + len(right) + 1
+    inner, outer = np.arange(len(left), dtype=i.dtype), np.arange(len(left), source, dtype=i.dtype)
+    tails = np.concatenate([i, outer, np.full_like(inner, source)])
+    heads = np.concatenate([j + len(left), np.full_like(outer, sink), inner])
+    graph = sparse.csr_array((np.concatenate([left[i], right, left]), (tails, heads)), (sink + 1, sink + 1))
+    return maximum_flow(graph, source, sink).flow[: len(left), len(left) : source]

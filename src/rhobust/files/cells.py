@@ -80,7 +80,9 @@ def delimited(text: str, separator: str | None) -> Cells:
         from clevercsv import Detector
 
         sample = [line.strip(" \r\n") for line in islice(io.StringIO(text[:100_000], newline=""), 30)]
-        dialect = Detector().detect("\n".join(filter(None, sample)), delimiters=[",", ";", "\t", "|", " "])
+        dialect = Detector().detect(
+            "\n".join(filter(None, sample)).replace("\0", ""), delimiters=[",", ";", "\t", "|", " "]
+        )
         separator = (dialect and dialect.delimiter) or ","
     separator = {"tab": "\t", "\\t": "\t", "space": " "}.get(separator, separator)
     if len(separator) != 1:

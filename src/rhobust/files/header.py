@@ -1,17 +1,17 @@
 """Finding the table among a file's rows: titles, empty rows, the header or its absence."""
 
 import re
-import unicodedata
 from collections.abc import Sequence
 from dataclasses import dataclass
 
 import numpy as np
 import pyarrow as pa
+import pyarrow.compute as pc
 
 from rhobust.arrays import Array
 from rhobust.errors import InputError, listing
 from rhobust.files.cells import Cells
-from rhobust.files.values import MISSING, Spelling, spells_number
+from rhobust.files.values import MISSING, Spelling, plain, spells_number
 
 _TITLE_ROWS = 30
 
@@ -36,11 +36,6 @@ def position(target: str, width: int) -> int | None:
     return int(word) - (int(word) > 0) + width * (int(word) < 0)
 
 
-def plain_name(name: str) -> str:
-    """A name as people compare names: case, accents' encoding and white space aside."""
-    return " ".join(unicodedata.normalize("NFC", name).casefold().split())
-
-
 def find_grid(cells: Cells, target: str | None, known: Sequence[str], header: bool | None) -> Grid:
     """The table in ``cells``. A row that holds the target's name, or ``known`` names, is the header."""
     filled, extent = cells.filled()
@@ -48,13 +43,9 @@ def find_grid(cells: Cells, target: str | None, known: Sequence[str], header: bo
     if not len(rows):
         raise InputError("It is empty.")
     usual = np.quantile(filled[rows], 0.5, method="higher")
-    wanted = {
-        plain_name(name) for name in [*known, *([target] if target and not spells_number(target) else [])]
-    }
+    wanted = {plain(name) for name in [*known, *([target] if target and not spells_number(target) else [])]}
     full = [row for row in rows[:_TITLE_ROWS] if filled[row] > min(usual / 2, usual - 1)] or [rows[0]]
-    named = (
-        [row for row in full if wanted & set(map(plain_name, cells.row(row)))] if header is not False else []
-    )
+    named = [row for row in full if wanted & set(map(plain, cells.row(row)))] if header is not False else []
     first = (named or full)[0]
     notes, skipped, rows = [], rows[rows < first].tolist(), rows[rows >= first]
     while usual > 2 and len(rows) > 1 and _is_remark(cells, rows[-1], filled):
@@ -74,7 +65,9 @@ def find_grid(cells: Cells, target: str | None, known: Sequence[str], header: bo
         ]
         skipped, rows = [row for row in skipped if row not in data], np.concatenate([data, rows]).astype(int)
     if skipped:
-        notes.append(f"Passed over as a title or remark: line {listing(np.sort(cells.lines[skipped]))}.")
+        notes.append(
+            f"Passed over as a title, remark or total: line {listing(np.sort(cells.lines[skipped]))}."
+        )
 
     width = int(extent[rows].max())
     expected = int(extent[first] if headed else np.quantile(extent[rows], 0.9, method="lower"))
@@ -108,6 +101,8 @@ def find_grid(cells: Cells, target: str | None, known: Sequence[str], header: bo
 
 def _is_remark(cells: Cells, row: int, filled: Array) -> bool:
     first = cells.row(row)[0]
+    if re.fullmatch(r"(grand )?totals?:?|sum:?", plain(first)):
+        return pc.sum(pc.equal(cells.flat, first)).as_py() == 1
     return filled[row] == 1 and (cells.lengths[row] == 1 or " " in first) and not spells_number(first)
 
 

@@ -9,8 +9,8 @@ import pandas as pd
 
 from rhobust.arrays import Array
 from rhobust.errors import InputError, choices, listing
-from rhobust.files.header import plain_name, position
-from rhobust.files.values import same_labels
+from rhobust.files.header import position
+from rhobust.files.values import plain, respelled
 from rhobust.threat import Region, Threat
 
 
@@ -58,11 +58,11 @@ class Table:
 
     def label(self, text: str) -> Any:
         """The label that a person means by ``text``."""
-        return same_labels(pd.Series([text]), self.classes or pd.unique(self.y).tolist()).iloc[0]
+        return respelled(pd.Series([text]), self.classes or pd.unique(self.y).tolist()).iloc[0]
 
     def spelled_like(self, classes: Array) -> "Table":
         """This table with its labels as a model spells them. A label that the model lacks is named."""
-        y = same_labels(pd.Series(self.y), classes.tolist())
+        y = respelled(pd.Series(self.y), classes.tolist())
         for row in np.flatnonzero(~y.isin(classes)):
             raise InputError(
                 f"Line {self.lines[row]} has the label {y[row]!r}, but the model's classes are {listing(classes)}."
@@ -71,14 +71,31 @@ class Table:
 
     def features_for(self, model: Any) -> Any:
         """X as the model takes it. One that was fitted on a plain matrix has no rule for gaps or names."""
-        if self.source.indices is not None or hasattr(model, "encoder_"):
+        if self.source.indices is not None:
             return self.X
+        if hasattr(model, "encoder_"):
+            X = self.X.set_axis(model.columns_, axis=1)
+            for column in model.encoder_.layout_.columns:
+                if column.categories:
+                    X[column.name] = respelled(X[column.name], [*filter(None, column.categories)])
+            return X
+        numbers = self.numbers("this model")
+        return pd.DataFrame(numbers, columns=model.columns_) if model.columns_ else numbers
+
+    def numbers(self, user: str) -> Any:
+        """X as a matrix, for a ``user`` that has no rule for text or for missing cells."""
+        if self.source.indices is not None:
+            return self.X
+        if text := [name for name, kind in self.source.kinds.items() if kind == "text"]:
+            raise InputError(
+                f"These columns hold text, and {user} takes numbers only: {listing(text)}. Use --ignore."
+            )
         for row, column in np.argwhere(self.X.isna().to_numpy()):
             raise InputError(
-                f"In column {self.X.columns[column]!r}, line {self.lines[row]} is empty, and this model has no "
+                f"In column {self.X.columns[column]!r}, line {self.lines[row]} is empty, and {user} has no "
                 "rule for missing cells. Fill it in."
             )
-        return self.X.set_axis(model.columns_, axis=1) if model.columns_ else self.X.to_numpy()
+        return self.X.to_numpy()
 
     def region(self, threat: Threat) -> Region:
         """What a resolved threat says of each feature, lies aside."""
@@ -96,9 +113,7 @@ class Table:
 
 def column_named(wanted: str, names: list[str]) -> str:
     """The column that a person means by a name or a position."""
-    alike = (
-        [wanted] if wanted in names else [name for name in names if plain_name(name) == plain_name(wanted)]
-    )
+    alike = [wanted] if wanted in names else [name for name in names if plain(name) == plain(wanted)]
     if len(alike) == 1:
         return alike[0]
     if (place := position(wanted, len(names))) is None:

@@ -13,9 +13,9 @@ from scipy import sparse
 
 from rhobust.errors import InputError, choices, listing
 from rhobust.files.cells import as_text, decoded, delimited, spreadsheet
-from rhobust.files.header import Grid, find_grid, plain_name
+from rhobust.files.header import Grid, find_grid
 from rhobust.files.table import Source, Table, column_named
-from rhobust.files.values import is_missing, parse_columns, same_labels
+from rhobust.files.values import is_missing, parse_columns, plain, respelled
 
 _SPREADSHEETS = (".xlsx", ".xlsm", ".xlsb", ".xls", ".ods")
 _SVMLIGHT = re.compile(
@@ -88,8 +88,8 @@ def _named_like(grid: Grid, like: Source, header: bool | None) -> Grid:
         raise InputError("The model was fitted on an svmlight file, and needs one.")
     names = list(grid.columns)
     if grid.headed and (like.headed or set(like.kinds) <= set(names)):
-        spelled = {plain_name(name): name for name in like.columns if name not in grid.columns}
-        names = [name if name in like.columns else spelled.pop(plain_name(name), name) for name in names]
+        spelled = {plain(name): name for name in like.columns if name not in grid.columns}
+        names = [name if name in like.columns else spelled.pop(plain(name), name) for name in names]
     else:
         orders = [
             list(like.columns),
@@ -135,7 +135,7 @@ def _table(
                 lines[~unlabelled],
                 {name: cells.filter(~unlabelled) for name, cells in columns.items()},
             )
-        y = same_labels(labels.filter(~unlabelled).to_pandas()).to_numpy(dtype=str)
+        y = respelled(labels.filter(~unlabelled).to_pandas()).to_numpy(dtype=str)
     left_out = {target, *(column_named(name, names) for name in ignore)}
     used = list(like.kinds) if like else [name for name in names if name not in left_out]
     if not used:
@@ -230,5 +230,5 @@ def _svmlight(content: str, like: Source | None, ignore: Sequence[str]) -> Table
     unknown = len(np.unique(X.indices[(X.indices < first) | (X.indices >= stop)]))
     X = sparse.csr_array((X.data, X.indices, X.indptr), (X.shape[0], max(stop, X.shape[1])))[:, first:stop]
     notes = [f"{unknown:,} features are unknown to the model, and have no weight."] if unknown else []
-    y = same_labels(pd.Series(labels)).to_numpy(dtype=str)
+    y = respelled(pd.Series(labels)).to_numpy(dtype=str)
     return Table(X, y, lines, Source(indices=(first, stop)), notes)

@@ -1,7 +1,8 @@
 """Columns of text cells as numbers or categories. Where that is ambiguous, the cell is named."""
 
 import re
-from collections.abc import Callable, Mapping
+import unicodedata
+from collections.abc import Callable, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
 from functools import cached_property
@@ -18,6 +19,7 @@ from rhobust.tabular.encoder import mostly_numbers
 
 MISSING = ("", "?", "na", "n/a", "#n/a", "nan", "null", "<na>", "\\n")
 _MISSING_NUMBER = (*MISSING, "-", "--", "–", "—", ".", "none")
+_PUNCTUATION = str.maketrans("‘’“”–—−", "''\"\"---", "\u200b\ufeff")
 _GAPS = " '’\u00a0\u202f"
 
 
@@ -51,7 +53,7 @@ class Spelling:
     @cached_property
     def readings(self) -> dict[str, Array]:
         coded = self.cells.dictionary_encode()
-        cells, at = pc.utf8_lower(coded.dictionary), coded.indices.to_numpy()
+        cells, at = pc.utf8_lower(pc.utf8_normalize(coded.dictionary, "NFKC")), coded.indices.to_numpy()
         percent = pc.ends_with(cells, "%").to_numpy(zero_copy_only=False)
         for pattern, meaning in (
             ("^true$", "1"), ("^false$", "0"), ("−", "-"), (r"[\s\x{a0}\x{202f}]*[%$€£¥₹][\s\x{a0}]*", ""),
@@ -97,9 +99,10 @@ def parse_columns(
     result: dict[str, Any] = {}
     for name, cells in columns.items():
         if name not in numeric:
-            result[name] = pc.if_else(is_missing(cells), None, cells).dictionary_encode().to_pandas().array
-        elif (plain := numeric[name].plain) is not None and marks == {"."}:
-            result[name] = plain
+            text = pc.if_else(is_missing(cells), None, cells).dictionary_encode().to_pandas()
+            result[name] = respelled(text).astype("category").array
+        elif numeric[name].plain is not None and marks == {"."}:
+            result[name] = numeric[name].plain
         else:
             result[name] = _numbers(numeric[name], marks, bool(decimal), separator, place)
     return result
@@ -152,19 +155,25 @@ def spells_number(text: str) -> bool:
     return bool(Spelling("", pa.array([text])).is_number[0])
 
 
-def same_labels(labels: pd.Series, known: list[Any] | None = None) -> pd.Series:
-    """Labels with spellings of one number ("1", "1.0", "+1"), or of true or false, made the same.
+def plain(text: str) -> str:
+    """Text as people compare it: case, white space, and the forms of accents, quotes and dashes aside."""
+    return " ".join(unicodedata.normalize("NFKC", text).translate(_PUNCTUATION).casefold().split())
 
-    The spelling is the one among ``known``, or else the first in ``labels``.
+
+def respelled(values: pd.Series, known: Sequence[Any] = ()) -> pd.Series:
+    """Labels or categories with the spellings of one thing ("1", "1.0", "+1"; "Spam", "spam.") made the same.
+
+    The spelling is the one among ``known``, or else the commonest. A single letter keeps its case.
     """
-    spellings = [*(known or ()), *labels.unique()]
-    chosen: dict[Any, Any] = {}
+    present = values.value_counts(sort=False)
+    spellings = [*known, *present[present > 0].sort_values(ascending=False, kind="stable").index]
     keys = [_meaning(str(spelling)) for spelling in spellings]
-    for key, spelling in zip(keys, spellings, strict=True):
-        chosen.setdefault(key, spelling)
-    return labels.map({spelling: chosen[key] for key, spelling in zip(keys, spellings, strict=True)})
+    chosen = dict(zip(reversed(keys), reversed(spellings), strict=True))
+    mapping = {spelling: chosen[key] for key, spelling in zip(keys, spellings, strict=True)}
+    mapping |= {spelling: spelling for spelling in known}
+    return values if all(old is new for old, new in mapping.items()) else values.map(mapping).astype(object)
 
 
-def _meaning(label: str) -> Any:
-    whole = re.fullmatch(r"([+-]?(?:0|[1-9]\d{0,17}))(?:[.,]0{1,2}|\.0{4,})?", label)
-    return int(whole[1]) if whole else {"true": "true", "false": "false"}.get(label.lower(), label)
+def _meaning(text: str) -> Any:
+    whole = re.fullmatch(r"([+-]?(?:0|[1-9]\d{0,17}))(?:[.,]0{1,2}|\.0{4,})?", key := plain(text))
+    return int(whole[1]) if whole else text if len(text) == 1 else key.removesuffix(".")

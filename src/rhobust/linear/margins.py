@@ -12,6 +12,7 @@ from rhobust.outcome import Outcome
 from rhobust.threat import Region
 from rhobust.threat.ball import least_move, norm
 from rhobust.threat.reach import Reach
+from rhobust.threat.steps import rounded_move
 
 _ROUNDING = 8 * np.finfo(float).eps
 #: Flips and lies are counted up to here. A row that needs more is given one more than this.
@@ -110,9 +111,7 @@ class LinearCase:
                 continue
             at = rows[moves.row], moves.col
             old = dense(result[at]).ravel()
-            new = old + moves.data
-            new = np.where(abs(new - old) > abs(moves.data), np.nextafter(new, old), new)
-            new = new.clip(np.minimum(self.region.low[at[1]], old), np.maximum(self.region.high[at[1]], old))
+            new = rounded_move(old, moves.data, self.region.low[at[1]], self.region.high[at[1]], np.float64)
             if is_sparse(result):
                 cells.append((*at, old, new))
             else:

@@ -41,7 +41,7 @@ class Objective:
 
     @cached_property
     def _monotone(self) -> bool:
-        return self.loss.non_increasing
+        return self.loss.outline.non_increasing
 
     def __call__(self, theta: Array, starts: Array | slice = slice(None)) -> Slope:
         """The value and slopes at θ, whose rows are the given starts."""

@@ -18,6 +18,7 @@ from rhobust.linear.objective import Objective
 from rhobust.linear.sample import Sample
 from rhobust.linear.starts import convex_starts, gradual_start, ordinary_start, screened_starts
 from rhobust.losses import Formula, Loss, RhoMargin
+from rhobust.losses.outline import FAR
 from rhobust.threat.reach import sensitivity
 
 _STEP = Formula("(1 - tanh(t/2))/2")  # the sigmoid loss, in its fastest form
@@ -37,13 +38,21 @@ class Solution:
 
 
 def solve(
-    sample: Sample, loss: Loss | None, supremum: bool, random: np.random.Generator, n_jobs: int | None = None
+    sample: Sample,
+    loss: Loss | None,
+    supremum: bool,
+    random: np.random.Generator,
+    n_jobs: int | None = None,
+    unit_norm: bool = False,
 ) -> Solution:
-    """Minimise ``loss`` over the sample; None is the ρ-margin loss with ρ chosen from the data."""
+    """Minimise ``loss`` over the sample; None is the ρ-margin loss with ρ chosen from the data.
+
+    w has unit dual norm unless the loss is convex. ``unit_norm`` imposes it even then, as the theory does.
+    """
     problem, strength = sample.problem, float(supremum)
-    if loss is not None:
+    if loss is not None and not unit_norm:
         loss.check(_reach(sample, loss))
-    if loss is not None and loss.convex:
+    if loss is not None and loss.outline.convex and not unit_norm:
         theta, converged = _convex(sample, loss, strength, random)
         return Solution(*problem.in_raw_units(theta), loss, converged)
     sample, candidates = _search(sample, strength, random, n_jobs)
@@ -61,8 +70,8 @@ def solve(
 def _reach(sample: Sample, loss: Loss) -> float:
     """A bound on the margins that the loss will meet. Only a unit-norm model through the origin has one."""
     problem, region = sample.problem, sample.region
-    if problem.intercept or region.discrete or not region.scale.all() or loss.convex:
-        return 1e9
+    if problem.intercept or region.discrete or not region.scale.all() or loss.outline.convex:
+        return FAR
     return float((abs(problem.X) @ (1 / region.scale)).max() + region.radius)
 
 

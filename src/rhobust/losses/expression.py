@@ -28,6 +28,10 @@ class Expr:
         """Whether ``t`` occurs in it."""
         return self.op == "t" or any(arg.varies for arg in self.args)
 
+    def holds(self, *ops: str) -> bool:
+        """Whether one of these primitives is applied to something that varies."""
+        return self.varies and (self.op in ops or any(arg.holds(*ops) for arg in self.args))
+
     @cached_property
     def _hash(self) -> int:
         return hash((self.op, self.args, self.value))

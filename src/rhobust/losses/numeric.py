@@ -96,33 +96,29 @@ def _stable(f: Expr) -> Expr:
     """``f`` with ratios, powers and logarithms of exponentials worked out on their logarithms."""
     if not f.varies or not f.args:
         return f
-    if f.op == "log" and _holds_exp(f.args[0]) and (inner := _logarithm(f.args[0])):
+    if f.op == "log" and f.args[0].holds("exp") and (inner := logarithm(f.args[0])):
         return inner
     risky = f.op in ("div", "pow") or (f.op == "mul" and all(arg.varies for arg in f.args))
-    if risky and _holds_exp(f):
-        if whole := _logarithm(f):
+    if risky and f.holds("exp"):
+        if whole := logarithm(f):
             return call("exp", whole)
-        if f.op == "div" and not f.args[0].varies and _logarithm(f.args[1]):
+        if f.op == "div" and not f.args[0].varies and logarithm(f.args[1]):
             return f.args[0] * _stable(ONE / f.args[1])
     args = [_stable(arg) for arg in f.args]
     return args[0] * (ONE / args[1]) if f.op == "div" and not args[1].varies else call(f.op, *args)
 
 
-def _holds_exp(f: Expr) -> bool:
-    return f.varies and (f.op == "exp" or any(map(_holds_exp, f.args)))
-
-
 @lru_cache(maxsize=4096)
-def _logarithm(f: Expr) -> Expr | None:
+def logarithm(f: Expr) -> Expr | None:
     """log f, if the form of ``f`` shows that it is positive."""
     if not f.varies:
         return ZERO if f == ONE else call("log", f) if constant_value(f) > 0 else None
     if f.op == "exp":
         return _stable(f.args[0])
-    if f.op not in ("add", "mul", "div", "pow") or not (a := _logarithm(f.args[0])):
+    if f.op not in ("add", "mul", "div", "pow") or not (a := logarithm(f.args[0])):
         return None
     if f.op == "pow":
         return f.args[1] * a
-    if not (b := _logarithm(f.args[1])):
+    if not (b := logarithm(f.args[1])):
         return None
     return call("logaddexp", a, b) if f.op == "add" else a + b if f.op == "mul" else a - b

@@ -21,6 +21,11 @@ def tidy(axes: Axes) -> None:
     axes.set_axisbelow(True)
 
 
+def literal(text: str) -> str:
+    """Users' text, which Matplotlib must not read as mathematics."""
+    return text.replace("$", r"\$")
+
+
 def save(figure: Figure, path: str | Path, dpi: int = 150) -> None:
     """Write a figure, whole or not at all, in the format that the file's ending names."""
     kind = Path(path).suffix.lower().removeprefix(".")

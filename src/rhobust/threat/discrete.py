@@ -1,6 +1,6 @@
 """Flipped 0/1 features and misreported categories. Each change gains a fixed amount, so the best K are exact."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 
 import numpy as np
 from scipy import sparse
@@ -132,3 +132,15 @@ class Lies(_Changes):
         change[each, tops[group, each]] += 1
         change[each, bottoms[group, each]] -= 1
         return change
+
+
+def single_lies(region: Region, X: Array, open_rows: Callable[[], Array]) -> Iterator[tuple[Array, Array]]:
+    """Each possible lie in turn: which of the rows that are still open can tell it, and what they become."""
+    for group in region.groups:
+        marker = region.absent[group[0]]
+        for column in group:
+            rows = np.flatnonzero(open_rows() & (X[:, column] == 0) & ((X[:, marker] == 0) | (marker < 0)))
+            if len(rows):
+                lied = X[rows]
+                lied[:, group] = group == column
+                yield rows, lied

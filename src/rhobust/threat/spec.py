@@ -156,6 +156,14 @@ class Threat(Parameters):
         """The rest of this threat."""
         return self.replace(lies=0, radius=self.radius or 0) if self.lies else self
 
+    def check_continuous(self) -> None:
+        """Refuse flips and lies, for a user that moves inputs continuously."""
+        if self.flips or self.lies:
+            raise InputError(
+                "Networks and the error floor take continuous threats only. Flips and lies are discrete: "
+                "leave them out, or use a linear model."
+            )
+
     def check_resolved(self) -> None:
         """Refuse a threat that would have to be measured on whatever rows come along."""
         if isinstance(self.scale, str) or (self.flips and self.binary is None and self.radius):

@@ -1,0 +1,87 @@
+"""``rhobust paper``."""
+
+from pathlib import Path
+from typing import Annotated, Any
+
+from typer import Option
+
+from rhobust.cli.output import Json, print_json, print_table, progress, say
+
+_TITLES = {"unit_circle": "Table 1(a): Unit Circle", "segments": "Table 1(b): Segments"}
+
+
+def paper(
+    out: Annotated[
+        Path | None, Option(metavar="DIR", help="Write Figures 2 and 3 here, as PNG and PDF.")
+    ] = None,
+    samples: Annotated[int | None, Option(help="Use Monte Carlo, as the paper does with 10000000.")] = None,
+    seed: Annotated[int, Option(min=0, max=2**31, help="Decides all samples.")] = 0,
+    json: Json = False,
+) -> None:
+    """Reproduce the experiments of Awasthi et al. (NeurIPS 2021), beside the published figures."""
+    with progress() as step:
+        from rhobust.theory.experiments import reproduce
+
+        result = reproduce(samples, seed)
+        if out:
+            out.mkdir(parents=True, exist_ok=True)
+        step("Computing Table 1")
+        summary = result.to_dict()
+        if out:
+            step("Drawing Figures 2 and 3")
+            from rhobust.plots.paper import draw_boundaries, draw_sample_sizes
+            from rhobust.plots.style import save
+
+            for name, figure in (
+                ("figure2", draw_boundaries(result)),
+                ("figure3", draw_sample_sizes(result)),
+            ):
+                for kind in ("png", "pdf"):
+                    save(figure, out / f"{name}.{kind}")
+    if json:
+        return print_json(summary)
+    say(
+        f"Computed by {f'Monte Carlo on {samples:,} samples' if samples else 'quadrature'}; the paper's figures are in brackets."
+    )
+    figures = ("adversarial_risk", "surrogate_risk", "angle")
+    for case, title in _TITLES.items():
+        own, rows = result.estimator[case], result.tables[case]
+        lines = [
+            (
+                name,
+                *(_beside(row, key) for key in figures),
+                *("yes" if row[key] else "no" for key in ("calibrated", "consistent")),
+            )
+            for name, row in rows.items()
+        ]
+        lines.append(
+            (
+                f"rhobust on {own['rows']:,} samples",
+                f"{own['adversarial_risk']:.4f}",
+                "",
+                f"{own['angle']:.4f}",
+                "",
+                "",
+            )
+        )
+        header = ("loss", "adversarial risk", "surrogate risk", "angle", "calibrated", "consistent")
+        print_table(
+            f"{title}, where the best adversarial risk is {result.best[case][0]:.4f}", [header, *lines]
+        )
+        for name, row in rows.items():
+            if "angle_range" in row:
+                low, high = row["angle_range"]
+                say(
+                    f"Every angle in [{low:.3f}, {high:.3f}] minimises {name}; the worst has adversarial risk {row['worst_minimizer_risk']:.3f}."
+                )
+    say(
+        "",
+        "The paper calls the ramp calibrated. It is so only where ‖x‖ = 1: see `rhobust audit 'ramp(0.2)' --plain --radius 0.1`.",
+        "rhobust's row is the default estimator's true risk, as a mean over ten samples.",
+        f"Figures 2 and 3 are in {out}." if out else "Give --out DIR to draw Figures 2 and 3.",
+    )
+
+
+def _beside(row: dict[str, Any], key: str) -> str:
+    published = row["published"][key]
+    return f"{round(row[key], 4) + 0.0:.4f}" + ("" if published is None else f" ({published:.4f})")

@@ -1,0 +1,44 @@
+"""The options that state a question of the theory."""
+
+from dataclasses import dataclass
+from typing import Annotated, Any
+
+from typer import Argument, Option
+
+from rhobust.errors import InputError, choices, number
+
+LossText = Annotated[
+    str, Argument(metavar="LOSS", help="hinge, 'ramp(shift=0.9)', or a formula in t.", show_default=False)
+]
+SETS = ("linear", "relu", "glm", "networks", "all")
+
+
+@dataclass
+class SetOptions:
+    """A hypothesis set."""
+
+    hypotheses: Annotated[str | None, Option(help="linear, relu, glm, networks or all.")] = None
+    link: Annotated[str, Option(help="For glm: identity, relu, tanh, sigmoid or a formula in t.")] = "tanh"
+    max_bias: Annotated[float, Option(help="For relu and glm: the largest |b|.")] = 1.5
+    max_score: Annotated[float, Option(help="For networks: the largest |score|.")] = float("inf")
+    x_norm: Annotated[str, Option(metavar="LOW:HIGH", help="The range of ‖x‖; 1:1 is the sphere.")] = "0:1"
+    norm: Annotated[str, Option(help="The attacker's norm.")] = "2"
+
+    def build(self, name: str) -> Any:
+        """The set of that name, with these options."""
+        from rhobust import theory
+
+        ends = [number(end, "An end of --x-norm") for end in self.x_norm.replace(",", ":").split(":")]
+        inputs: dict[str, Any] = {"norm": self.norm, "x_norm": tuple(ends) if len(ends) > 1 else (0, ends[0])}
+        match name.lower().replace("_", "-"):
+            case "linear":
+                return theory.Linear(**inputs)
+            case "relu":
+                return theory.ReLU(self.max_bias, **inputs)
+            case "glm" | "generalized-linear" | "generalised-linear":
+                return theory.GeneralizedLinear(self.link, self.max_bias, **inputs)
+            case "networks":
+                return theory.Networks(self.max_score)
+            case "all" | "all-functions":
+                return theory.AllFunctions()
+        raise InputError(f"Unknown hypothesis set {name!r}. {choices(name, SETS)}")

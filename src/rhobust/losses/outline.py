@@ -1,0 +1,160 @@
+"""Where a function of ``t`` bends, found from its formula and not from a fixed grid.
+
+Each kink, and each stretch over which a nonlinear part changes, is located by solving for the argument of
+that part, from the innermost outwards. So a feature of any width is seen, however narrow.
+"""
+
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass
+from functools import cached_property, lru_cache
+
+import numpy as np
+
+from rhobust.arrays import Array
+from rhobust.losses.expression import Expr
+from rhobust.losses.numeric import program
+
+#: Functions are studied for |t| up to here.
+FAR = 1e9
+_LEVELS = np.array([0, *(sign * 2.0**power for power in range(-1, 6) for sign in (-1, 1))])
+_MOST_ROOTS = 120
+
+
+@dataclass(frozen=True, eq=False)
+class Outline:
+    """A function on a grid that holds all its knots and enough points between them.
+
+    Attributes:
+        knots: its kinks and turning points, and points across each stretch where it curves.
+        resolved: up to this |t| all knots were found. Beyond it there were too many.
+        pole: a t at which it divides by zero, if there is one, and otherwise inf.
+    """
+
+    grid: Array
+    values: Array
+    knots: Array
+    resolved: float
+    pole: float
+
+    def within(self, reach: float) -> "Outline":
+        """The part with |t| ≤ reach."""
+        inside = abs(self.grid) <= reach
+        knots = self.knots[abs(self.knots) <= reach]
+        return Outline(self.grid[inside], self.values[inside], knots, self.resolved, self.pole)
+
+    @cached_property
+    def _steps(self) -> tuple[Array, Array, Array]:
+        """The grid as far as the function is finite, each step's rise, and the rounding noise in that."""
+        usable = abs(self.values) < 1e250
+        grid, values = self.grid[usable], self.values[usable]
+        return grid, np.diff(values), 1e-13 * (abs(values[1:]) + abs(values[:-1]) + self.size)
+
+    @cached_property
+    def size(self) -> float:
+        """A typical value, against which rounding is judged."""
+        return float(np.nan_to_num(abs(self.values[abs(self.grid) <= 1])).clip(max=1).max(initial=0))
+
+    @cached_property
+    def non_increasing(self) -> bool:
+        return bool(np.all(self._steps[1] <= self._steps[2]))
+
+    @cached_property
+    def non_decreasing(self) -> bool:
+        return bool(np.all(self._steps[1] >= -self._steps[2]))
+
+    @cached_property
+    def convex(self) -> bool:
+        grid, rises, noise = self._steps
+        slopes, doubt = rises / np.diff(grid), noise / np.diff(grid)
+        return bool(np.all(slopes + doubt >= np.maximum.accumulate(slopes - doubt)))
+
+    @cached_property
+    def peaks(self) -> Array:
+        """The local maxima."""
+        grid, rises, noise = self._steps
+        moving = np.flatnonzero(abs(rises) > noise)
+        turns = np.flatnonzero((rises[moving[:-1]] > 0) & (rises[moving[1:]] < 0))
+        heights = np.append(0, rises.cumsum())
+        spans = (np.arange(moving[turn] + 1, moving[turn + 1] + 1) for turn in turns)
+        tops = np.array([grid[span[heights[span].argmax()]] for span in spans])
+        return tops[np.argsort(abs(tops))[:_MOST_ROOTS]]
+
+
+@lru_cache(maxsize=256)
+def outline(f: Expr) -> Outline:
+    """The outline of ``f``."""
+    half = np.sinh(np.linspace(0, np.arcsinh(10 * FAR), 1001)) / 10
+    grid, knots, resolved, pole = np.append(-half[:0:-1], half), np.empty(0), np.inf, np.inf
+    for part, slope, levels, divisor in dict.fromkeys(_questions(f)):
+        evaluate = program(part, with_slope=slope)
+        found = crossings(
+            lambda t, evaluate=evaluate: evaluate(t)[-1], grid, _LEVELS if levels else _LEVELS[:1]
+        )  # type: ignore[misc]
+        if len(found) > _MOST_ROOTS:
+            resolved, found = min(resolved, abs(found[_MOST_ROOTS])), found[:_MOST_ROOTS]
+        if divisor and len(found):
+            pole = min(pole, found[0], key=abs)
+        if len(found):
+            knots = np.union1d(knots, found)
+            grid = _filled(np.union1d(grid, found), found)
+    return Outline(grid, program(f)(grid)[0], knots, float(resolved), float(pole))
+
+
+def _questions(f: Expr) -> Iterator[tuple[Expr, bool, bool, bool]]:
+    """What to solve for, innermost first: (part, its slope instead?, at many levels?, is it a divisor?)."""
+
+    def inside(g: Expr) -> Iterator[tuple[Expr, bool, bool, bool]]:
+        for arg in g.args if g.varies else ():
+            yield from inside(arg)
+        if not g.varies or g.op in ("t", "add", "mul"):
+            return
+        kink = g.op in ("min", "max")
+        part = g.args[0] - g.args[1] if kink else g.args[-1] if g.op == "div" else g.args[0]
+        if _curved(part):
+            yield part, True, False, False
+        if g.op == "div" or (g.op == "pow" and g.args[1].value < 0):
+            yield part, False, False, not part.holds("exp")
+        yield part, False, not kink and not part.holds("exp"), False
+
+    yield from inside(f)
+    if _curved(f):
+        yield f, True, False, False
+
+
+def _curved(f: Expr) -> bool:
+    """Whether ``f`` can turn anywhere but at a kink."""
+    product = f.op == "mul" and all(arg.varies for arg in f.args)
+    return f.varies and (
+        product or f.op not in ("t", "add", "mul", "min", "max") or any(map(_curved, f.args))
+    )
+
+
+def _filled(grid: Array, knots: Array) -> Array:
+    """The grid with a few points on either side of each new knot."""
+    at = np.searchsorted(grid, knots)
+    sides = np.concatenate([grid[np.maximum(at - 1, 0)], grid[np.minimum(at + 1, len(grid) - 1)]])
+    centres = np.tile(knots, 2)[:, None]
+    return np.union1d(grid, centres + (sides[:, None] - centres) * np.array([0.25, 0.5, 0.75]))
+
+
+def crossings(function: Callable[[Array], Array], grid: Array, levels: Array) -> Array:
+    """Where ``function`` meets one of the levels between points of the grid, nearest to 0 first."""
+    signs = np.sign(function(grid) - levels[:, None])
+    changes = (signs[:, :-1] != signs[:, 1:]) & ~np.isnan(signs[:, :-1] + signs[:, 1:])
+    level, cell = np.nonzero(changes)
+    nearest = np.argsort(abs(grid[cell]))[: 20 * _MOST_ROOTS]
+    level, cell = level[nearest], cell[nearest]
+    low, high, each = grid[cell], grid[cell + 1], np.arange(len(cell))
+    for _ in range(11 if len(cell) else 0):
+        points = low[:, None] + (high - low)[:, None] * np.linspace(0, 1, 33)
+        points[:, -1] = high
+        first = (np.sign(function(points) - levels[level, None]) != signs[level, cell, None]).argmax(axis=1)
+        low, high = points[each, first - 1], points[each, first]
+    roots = np.unique([_tidy(root) for root in np.where(signs[level, cell] == 0, low, high)])
+    return roots[np.argsort(abs(roots), kind="stable")]
+
+
+def _tidy(root: float) -> float:
+    """A root as the short decimal that it was most likely meant to be."""
+    short = round(float(f"{root:.13g}"), 15)
+    return short + 0.0 if abs(short - root) <= 1e-15 * max(1, abs(root)) else root

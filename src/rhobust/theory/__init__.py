@@ -1,0 +1,55 @@
+"""Calibration and consistency of adversarial surrogate losses (Awasthi et al., NeurIPS 2021), executable."""
+
+from typing import TYPE_CHECKING
+
+from rhobust.lazy import lazy_names
+from rhobust.theory.calibration import (
+    Verdict,
+    adversarial_inner_risk,
+    audit,
+    calibration_function,
+    inner_risk,
+)
+from rhobust.theory.hypotheses import AllFunctions, GeneralizedLinear, Hypotheses, Linear, Networks, ReLU
+from rhobust.theory.ranges import calibrated_range, suggest
+from rhobust.theory.witness import Witness
+
+if TYPE_CHECKING:
+    from rhobust.theory.counterexamples import counterexample
+    from rhobust.theory.distributions import Discrete, Segments, UnitCircle
+    from rhobust.theory.experiments import reproduce
+    from rhobust.theory.minimizers import Consistency, consistency
+
+__getattr__, _ = lazy_names(
+    __name__,
+    {
+        "counterexamples": ["counterexample"],
+        "distributions": ["Discrete", "Segments", "UnitCircle"],
+        "experiments": ["reproduce"],
+        "minimizers": ["Consistency", "consistency"],
+    },
+)
+
+__all__ = [
+    "AllFunctions",
+    "Consistency",
+    "Discrete",
+    "GeneralizedLinear",
+    "Hypotheses",
+    "Linear",
+    "Networks",
+    "ReLU",
+    "Segments",
+    "UnitCircle",
+    "Verdict",
+    "Witness",
+    "adversarial_inner_risk",
+    "audit",
+    "calibrated_range",
+    "calibration_function",
+    "consistency",
+    "counterexample",
+    "inner_risk",
+    "reproduce",
+    "suggest",
+]
