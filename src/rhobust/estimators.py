@@ -5,13 +5,13 @@ from typing import Any, NamedTuple
 
 import numpy as np
 from sklearn.base import BaseEstimator, ClassifierMixin
-from sklearn.utils import check_array, check_random_state, compute_class_weight
+from sklearn.utils import check_array, check_random_state
 from sklearn.utils.multiclass import check_classification_targets
 from sklearn.utils.validation import check_is_fitted, validate_data
 
 from rhobust.arrays import Array, Matrix, column_extremes, is_sparse
 from rhobust.errors import InputError, listing
-from rhobust.labels import class_indices
+from rhobust.labels import class_indices, class_weights
 from rhobust.losses import Loss
 from rhobust.threat import Region, Threat, default_threat
 
@@ -51,6 +51,10 @@ class RobustClassifier(ClassifierMixin, BaseEstimator):
             raise InputError(f"loss must come from rhobust.losses, such as Logistic(), not {self.loss!r}.")
         table = X if hasattr(X, "columns") else None
         self.columns_ = None if table is None else list(table.columns)
+        if is_sparse(X) and not self._sparse_format:
+            raise InputError(
+                f"{type(self).__name__} takes dense rows, not sparse ones. Use the linear model."
+            )
         X, y = validate_data(self, X, y, accept_sparse=self._sparse_format, dtype=FLOATS)
         X = canonical(X)
         check_classification_targets(y)
@@ -88,13 +92,7 @@ class RobustClassifier(ClassifierMixin, BaseEstimator):
                 raise InputError("sample_weight must hold at least one weight that is not zero.")
         if self.class_weight is None:
             return weights
-        if self.class_weight == "balanced":
-            totals = np.bincount(labels, weights, len(self.classes_))
-            return weights / np.where(totals > 0, totals, 1)[labels]
-        by_class = compute_class_weight(self.class_weight, classes=self.classes_, y=y)
-        if not np.all((by_class >= 0) & np.isfinite(by_class)):
-            raise InputError(f"Class weights must be finite and not negative, not {self.class_weight}.")
-        return weights * by_class[labels]
+        return weights * class_weights(self.class_weight, self.classes_, np.bincount(labels, weights))[labels]
 
     @property
     def _sparse_format(self) -> str | bool:

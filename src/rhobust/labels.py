@@ -31,3 +31,22 @@ def class_indices(y: Any, classes: Array, rows: int) -> Array:
             f"{listing(classes)}."
         )
     return positions - 1
+
+
+def class_weights(given: Any, classes: Array, totals: Array) -> Array:
+    """One weight per class from None, "balanced" or {label: weight}. ``totals`` is each class's size."""
+    if given is None:
+        return np.ones(len(classes))
+    if isinstance(given, str) and given == "balanced":
+        return totals.mean() / np.where(totals > 0, totals, 1)
+    if not hasattr(given, "items"):
+        raise InputError(f"class_weight must be None, 'balanced' or a weight for each label, not {given!r}.")
+    known = classes.tolist()
+    if (unknown := [label for label, _ in given.items() if label not in known]) and not all(
+        label in given for label in known
+    ):
+        raise InputError(f"class_weight names {listing(unknown)}, but the classes are {listing(known)}.")
+    weights = np.array([given.get(label, 1) for label in known], dtype=float)
+    if not np.all((weights >= 0) & np.isfinite(weights)):
+        raise InputError(f"Class weights must be finite and not negative, not {given}.")
+    return weights

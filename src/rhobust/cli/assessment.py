@@ -1,15 +1,12 @@
 """How ``fit`` and ``evaluate`` show their result."""
 
-from collections import Counter
 from pathlib import Path
 
 from rhobust.cli.output import print_json, print_table, progress, say
 from rhobust.errors import listing
 from rhobust.files.tables import Table
 from rhobust.workflow.assessment import Assessment
-from rhobust.workflow.threat_table import Allowance
-
-_FEATURES_SHOWN = 60
+from rhobust.workflow.threat_table import Allowance, grouped
 
 
 def present(
@@ -26,9 +23,8 @@ def present(
     if json:
         return print_json(result.to_dict())
     target = f" of {table.source.target!r}" if table.source.target else ""
-    say(
-        f"{data.name}: {len(table.y):,} rows, {len(result.features):,} features; classes{target}: {listing(result.report.classes)}"
-    )
+    size = f"{len(table.y):,} rows, {len(result.features):,} features"
+    say(f"{data.name}: {size}; classes{target}: {listing(result.report.classes)}")
     say("", *result.report.headline(), *result.verdict, style="bold")
     for title, lines in result.tables().items():
         print_table(f"{title} (95% intervals in brackets)", lines)
@@ -41,13 +37,5 @@ def present(
 
 
 def print_threat(sentence: str, allowances: list[Allowance]) -> None:
-    """What the threat means for each column. Of very many, those that are alike are counted."""
-    entries = [(entry.feature, entry.text) for entry in allowances]
-    if len(entries) > _FEATURES_SHOWN:
-        counts = Counter(text for _, text in entries)
-        entries = [(f"{count:,} features", text) for text, count in counts.items() if count > 10]
-        entries += [(entry.feature, entry.text) for entry in allowances if counts[entry.text] <= 10]
-    rest = [(f"and {len(entries) - _FEATURES_SHOWN:,} more", "")] if len(entries) > _FEATURES_SHOWN else []
-    print_table(
-        f"Threat: {sentence}", [("feature", "budget, in its own units"), *entries[:_FEATURES_SHOWN], *rest]
-    )
+    """What the threat means for each column."""
+    print_table(f"Threat: {sentence}", [("feature", "budget, in its own units"), *grouped(allowances)])

@@ -53,10 +53,10 @@ def evaluate(
         raise InputError("With attack=False and certify=False there is nothing to evaluate.")
     if not isinstance(threat, Threat | None):
         raise InputError(f"threat must be a Threat, such as Threat(0.1), not {threat!r}.")
-    options = {"attack": attack, "certify": certify, "progress": progress}
+    options: dict[str, Any] = {"attack": attack, "certify": certify, "progress": progress}
     model = getattr(model, "best_estimator_", model)
     if type(model) is Pipeline and len(model) == 1:
-        return evaluate(model[0], X, y, threat, attack=attack, certify=certify, progress=progress)
+        return evaluate(model[0], X, y, threat, **options)
     if threat is None and type(model) is Pipeline and isinstance(model[-1], RobustClassifier):
         return _under_own_threat(model, X, y, options)
     is_module = "torch" in sys.modules and isinstance(model, sys.modules["torch"].nn.Module)
@@ -75,8 +75,8 @@ def evaluate(
         X = X if hasattr(X, "shape") else np.asarray(X)
         classes, labels, outcome, frozen_text = _assess_estimator(model, X, y, threat, options)
 
-    def under(other: Threat) -> Report:
-        return evaluate(model, X, y, other, attack=attack, certify=certify, progress=progress)
+    def under(other: Threat, **changes: Any) -> Report:
+        return evaluate(model, X, y, other, **options | changes)
 
     return Report(threat, classes, labels, X, outcome, under, frozen_text)
 

@@ -78,8 +78,8 @@ class Report:
     labels: Array
     X: Any
     outcome: Outcome
-    #: Evaluates the same model and rows under another threat.
-    under: Callable[[Threat], "Report"]
+    #: Evaluates the same model and rows under another threat, and with other options if any are given.
+    under: Callable[..., "Report"]
     #: The text columns that the threat leaves frozen only because it allows no lie.
     frozen_text: list[Any] = field(default_factory=list)
 
@@ -167,20 +167,18 @@ class Report:
 
     def breaking_change(self, row: int) -> dict[Any, tuple[Any, Any]]:
         """For a linear model, the least change that breaks a row: {feature: (from, to)}."""
-        pair = self.X, self.breaking_examples
-        if hasattr(self.X, "iloc"):
-            before, after = (table.iloc[row] for table in pair)
-            return {
-                name: (before[name], after[name]) for name in before.index[(before != after) & before.notna()]
-            }
-        before, after = (np.ravel(X.tocsr()[[row]].toarray() if is_sparse(X) else X[row]) for X in pair)
-        return {int(j): (before[j], after[j]) for j in np.flatnonzero((before != after) & (before == before))}
+        return changes(self.X, self.breaking_examples, row)
 
     def curve(self, radii: Any) -> Array:
         """The robust error at each radius: exact, from one pass, for a linear model; certified for a network."""
         radii = np.asarray(radii, dtype=float)
         if self.outcome.breaking is None:
-            return np.array([self.under(self.threat.at(radius)).errors().robust_error for radius in radii])
+            return np.array(
+                [
+                    self.under(self.threat.at(r), attack=self.outcome.safe is None).errors().robust_error
+                    for r in radii
+                ]
+            )
         return np.searchsorted(np.sort(self.breaking_radius), radii * (1 + 1e-12), "right") / len(self.labels)
 
     @property
@@ -233,3 +231,12 @@ class Report:
         rows = "".join(f"<tr>{tagged('td', line)}</tr>" for line in lines)
         table = f"<table><tr>{tagged('th', header)}</tr>{rows}</table>"
         return tagged("p", self.headline()) + table + tagged("p", self.notes)
+
+
+def changes(X: Any, moved: Any, row: int) -> dict[Any, tuple[Any, Any]]:
+    """{feature: (from, to)} for the cells of one row that differ."""
+    if hasattr(X, "iloc"):
+        before, after = X.iloc[row].dropna(), moved.iloc[row]
+        return {name: (value, after[name]) for name, value in before.items() if value != after[name]}
+    before, after = (np.ravel(M.tocsr()[[row]].toarray() if is_sparse(M) else M[row]) for M in (X, moved))
+    return {int(j): (before[j], after[j]) for j in np.flatnonzero((before != after) & (before == before))}

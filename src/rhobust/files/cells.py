@@ -104,7 +104,10 @@ def spreadsheet(path: Path, sheet: str | None) -> tuple[Cells, list[str]]:
         book = CalamineWorkbook.from_path(str(path))
         if sheet is not None and sheet not in book.sheet_names:
             raise InputError(f"It has no sheet {sheet!r}. {choices(sheet, book.sheet_names)}")
-        pages = {name: book.get_sheet_by_name(name) for name in ([sheet] if sheet else book.sheet_names)}
+        pages = {
+            name: book.get_sheet_by_name(name, load_merged_cells=False)
+            for name in ([sheet] if sheet else book.sheet_names)
+        }
     except CalamineError as error:
         raise InputError(f"It cannot be read as a spreadsheet: {error}.") from None
     used = [name for name, page in pages.items() if page.height > 1] or list(pages)

@@ -80,11 +80,12 @@ def class_weight(settings: dict[str, Any], table: Table) -> Any:
     given = settings.get("class_weight")
     if given in (None, "balanced"):
         return given
-    weights = dict.fromkeys(np.unique(table.y).tolist(), 1.0)
-    for name, value in _mapping(given, "class_weight").items():
-        if (label := table.label(name)) not in weights:
-            raise InputError(f"The weighted class {name!r} is not a class. {choices(name, weights)}")
-        weights[label] = number(value, f"The weight of {name}")
+    weights = {
+        table.label(name): number(value, f"The weight of {name}")
+        for name, value in _mapping(given, "class_weight").items()
+    }
+    for label in weights.keys() - set(classes := np.unique(table.y).tolist()):
+        raise InputError(f"The weighted class {label!r} is not a class. {choices(label, classes)}")
     return weights
 
 

@@ -58,7 +58,10 @@ class Problem:
 
 @dataclass(frozen=True)
 class Block:
-    """Rows of one class, at the positions ``members`` of a sample. ``Z`` holds them as columns, in the solver's coordinates."""
+    """Rows of one class, at the positions ``members`` of a sample.
+
+    ``Z`` holds them as columns, in the solver's coordinates.
+    """
 
     label: int
     members: Array

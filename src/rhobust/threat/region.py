@@ -85,19 +85,26 @@ class Region:
 
         Bounds, missing cells, and frozen and one-way features all end up here. Entries may be infinite.
         """
-        xp = namespace(X)
-
-        def like(values: Array, dtype: Any = X.dtype) -> Array:
-            return xp.asarray(values, dtype=dtype, device=X.device)
-
-        moves = self.scale > 0
-        unit = like(np.where(moves, self.scale, 1))
-        down = xp.maximum(X - like(np.where(moves & self.fall, self.low, np.inf)), 0.0) / unit
-        up = xp.maximum(like(np.where(moves & self.rise, self.high, -np.inf)) - X, 0.0) / unit
-        if np.any(self.absent >= 0):
-            missing = (X[:, like(self.absent, xp.int64)] != 0) & like(self.absent >= 0, xp.bool)
+        xp, key = namespace(X), (X.dtype, X.device)
+        if key not in self._limits:  # a feature that cannot go down has its floor at +inf
+            moves = self.scale > 0
+            limits = (
+                np.where(moves & self.fall, self.low, np.inf),
+                np.where(moves & self.rise, self.high, -np.inf),
+            )
+            parts = (*limits, np.where(moves, self.scale, 1))
+            self._limits[key] = [xp.asarray(part, dtype=X.dtype, device=X.device) for part in parts]
+        floor, ceiling, unit = self._limits[key]
+        down, up = (X - floor).clip(min=0) / unit, (ceiling - X).clip(min=0) / unit
+        if self.absent.max(initial=-1) >= 0:
+            absent = xp.asarray(self.absent, device=X.device)
+            missing = (X[:, absent] != 0) & (absent >= 0)
             down, up = xp.where(missing, 0.0, down), xp.where(missing, 0.0, up)
         return down, up
+
+    @cached_property
+    def _limits(self) -> dict[tuple, list[Array]]:
+        return {}
 
     def check(self, X: Matrix) -> None:
         """Refuse NumPy or sparse rows that lie outside the bounds, or that flips or lies make no sense of."""

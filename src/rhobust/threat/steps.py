@@ -3,9 +3,6 @@
 import math
 from collections.abc import Callable
 from dataclasses import dataclass, replace
-from functools import cached_property
-
-import numpy as np
 
 from rhobust.arrays import Array, namespace
 from rhobust.threat.ball import best_move, dual_exponent, norm
@@ -29,7 +26,7 @@ class Neighbourhood:
     ) -> "Neighbourhood":
         """``moves`` flags the rows that may change; ``share`` is how much of the radius counts."""
         xp, radius = namespace(x), region.radius * share
-        down, up = (xp.minimum(room, radius) for room in region.room(x if region.per_row else x[:1]))
+        down, up = (room.clip(max=radius) for room in region.room(x if region.per_row else x[:1]))
         if moves is not None:
             down, up = down * moves[:, None], up * moves[:, None]
         scale = xp.asarray(region.scale, dtype=x.dtype, device=x.device)
@@ -50,12 +47,8 @@ class Neighbourhood:
         """Whether the box says all."""
         return self.region.p == math.inf or not self.radius
 
-    @cached_property
-    def _unit_scale(self) -> bool:
-        return bool(np.all(self.region.scale == 1))
-
     def inputs(self, delta: Array) -> Array:
-        return self.x + (delta if self._unit_scale else self.scale * delta)
+        return self.x + self.scale * delta
 
     def best(self, gradient: Array) -> Array:
         """The δ that raises gradient·input most."""
@@ -66,9 +59,9 @@ class Neighbourhood:
         q = min(dual_exponent(self.region.p), 8)  # a smaller q only widens it
         return self.radius * (powered(q) + 1e-30) ** (1 / q)
 
-    def start(self, noise: Array) -> Array:
-        """A δ from uniform noise in [−1, 1]."""
-        return self._fitted(self.radius * noise)
+    def start(self, corner: Array) -> Array:
+        """The δ towards a corner of the cube, given as signs."""
+        return self._fitted(self.radius * corner)
 
     def advance(self, delta: Array, gradient: Array, size: float) -> Array:
         """One step up the gradient. A size of 1 leads from anywhere to the best point for a linear function."""

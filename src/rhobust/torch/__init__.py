@@ -8,5 +8,6 @@ except ImportError:
     raise MissingTorchError from None
 
 from rhobust.torch.criterion import AdversarialLoss, worst_case_input
+from rhobust.torch.schedule import CALIBRATED
 
-__all__ = ["AdversarialLoss", "worst_case_input"]
+__all__ = ["CALIBRATED", "AdversarialLoss", "worst_case_input"]

@@ -2,14 +2,14 @@
 
 import math
 from collections.abc import Callable, Sequence
-from functools import partial
 from typing import NamedTuple
 
+import numpy as np
 import torch
 from torch import Tensor
 
 from rhobust.threat.steps import Neighbourhood
-from rhobust.torch.scores import combined, rival_margins
+from rhobust.torch.scores import rival_margins
 
 
 class _Stage(NamedTuple):
@@ -40,64 +40,67 @@ _PLAN = (
 )
 
 
-def lower_margin(
-    margin: Callable[[Tensor, Tensor | None], Tensor],
+def climb(
+    score: Callable[[Tensor], Tensor],
+    aim: Callable[[Tensor], Tensor] | Tensor,
     around: Neighbourhood,
     delta: Tensor,
     sizes: Sequence[float],
-    until_broken: bool = False,
-) -> tuple[Tensor, Tensor | None]:
-    """Step from δ so as to lower ``margin``, which gets the inputs and their rows' positions.
+    labels: Tensor | None = None,
+) -> tuple[Tensor, Tensor]:
+    """Step from δ so as to raise aim·scores. ``aim`` is one row of weights per row, or makes it from the scores.
 
-    With ``until_broken`` it keeps each row's best point and margin, drops a row once that is below 0, and
-    blends each gradient with the last. Without, it gives the last point, and costs no further pass.
+    With ``labels`` it gives each row's point of least margin and that margin, drops a row once it is broken,
+    and blends each gradient with the last. Without, it gives the last point, and costs no further pass.
     """
-    rows = torch.arange(len(delta), device=delta.device) if until_broken else None
-    best, least, pull = delta.clone(), torch.full_like(delta[:, 0], torch.inf), None
-    for size in (*sizes, 0.0) if until_broken else sizes:
+    rows, pull = torch.arange(len(delta), device=delta.device), torch.zeros_like(delta[:1])
+    best, least = delta.clone(), torch.full_like(delta[:, 0], torch.inf)
+    for size in sizes if labels is None else (*sizes, 0.0):
         inputs = around.inputs(delta).requires_grad_(bool(size))
         with torch.set_grad_enabled(bool(size)):
-            margins = margin(inputs, rows)
+            scores = score(inputs)
         gradient = None
-        if size and margins.requires_grad:
-            gradient = torch.autograd.grad(margins, inputs, -torch.ones_like(margins), allow_unused=True)[0]
+        if size and scores.requires_grad:
+            weights = aim[rows] if isinstance(aim, Tensor) else aim(scores.detach())
+            gradient = torch.autograd.grad(scores, inputs, weights, allow_unused=True)[0]
         gradient = torch.zeros_like(delta) if gradient is None else gradient.nan_to_num(0.0, 1e30, -1e30)
-        if rows is not None:
-            margins = margins.detach().to(least.dtype)
-            better = margins < least[rows]
+        if labels is not None:
+            margins = rival_margins(scores.detach(), labels[rows]).amin(dim=1).to(least.dtype)
+            better = (margins < least[rows]).nonzero()[:, 0]
             best[rows[better]], least[rows[better]] = delta[better], margins[better]
-            gradient = pull = gradient if pull is None or size >= 1 else gradient.add_(pull, alpha=0.5)
+            gradient = pull = gradient.add_(pull, alpha=0.5)
             if not (standing := ~(margins < 0)).all():
-                rows, around, delta, gradient, pull = (
-                    rows[standing],
-                    around.take(standing),
-                    delta[standing],
-                    gradient[standing],
-                    pull[standing],
-                )
+                rows, around, delta = rows[standing], around.take(standing), delta[standing]
+                gradient = pull = gradient[standing]
             if not len(rows):
                 break
         if size:
             delta = around.advance(delta, gradient, size)
-    return (best, least) if until_broken else (delta, None)
+    return delta if labels is None else best, least
 
 
-def noise(seed: int, like: Tensor) -> Tensor:
-    """One uniform vector that all rows share. So a row's result turns neither on its batch nor on the
-    global random state."""
-    return (2 * torch.rand(like.shape[1], generator=torch.Generator().manual_seed(seed)) - 1).to(like)
+def corners(seed: int, count: int, like: Tensor) -> Tensor:
+    """Random signs that all rows share, so that a row's result turns neither on its batch nor on the global
+    random state. An odd seed gives the opposite of the even one before it."""
+    random = torch.Generator().manual_seed(seed // 2)
+    return (2 * torch.randint(2, (count, like.shape[1]), generator=random, device="cpu") - 1).to(like) * (
+        -1
+    ) ** (seed % 2)
 
 
 def training_attack(
-    score: Callable[[Tensor], Tensor], around: Neighbourhood, labels: Tensor, steps: int, seed: int
+    score: Callable[[Tensor], Tensor], around: Neighbourhood, own: Tensor, steps: int, seed: int
 ) -> Tensor:
-    """Projected gradient ascent on the cross-entropy from a random start: the inputs that it ends on."""
+    """Ascent on the cross-entropy from a random corner: the inputs that it ends on. ``own`` is one-hot labels."""
+    hidden = own * -1e30
 
-    def margin(inputs: Tensor, _: Tensor | None) -> Tensor:
-        return combined(rival_margins(score(inputs), labels), soft=True)
+    def aim(scores: Tensor) -> Tensor:  # the cross-entropy's gradient, at a length that never vanishes
+        return (scores + hidden).softmax(dim=1).hardshrink(1e-6).sub_(own)
 
-    sizes = [min(1.25 / steps, 0.625) if around.is_box else 2 / (step + 2) for step in range(steps)]
-    return around.inputs(lower_margin(margin, around, around.start(noise(seed, around.x)), sizes)[0])
+    sizes = np.geomspace(0.6, 0.1, steps) if around.is_box else 2 / np.arange(2, steps + 2)
+    sizes = (sizes / min(1, sizes.sum())).tolist()  # together they can cross the whole region
+    start = around.start(corners(seed, 1, around.x))
+    return around.inputs(climb(score, 1 - 2 * own if own.shape[1] == 2 else aim, around, start, sizes)[0])
 
 
 def strong_attack(
@@ -115,7 +118,15 @@ def strong_attack(
     """
     least = clean.amin(dim=1).to(around.x.dtype)
     best, reached = torch.zeros_like(around.x), clean.to(least.dtype).masked_fill(~open_pairs, torch.inf)
-    for seed, stage in enumerate(_PLAN):
+    eye = torch.eye(clean.shape[1], dtype=clean.dtype, device=clean.device)
+    # With few classes, the runs that other rivals would have had go to further restarts.
+    plan = [
+        stage
+        for stage in _PLAN
+        for _ in range(min(max(stage.restart * stage.rivals // (len(eye) - 1), 1), 4))
+    ]
+    for seed, stage in enumerate(plan, start=1):
+        starts = corners(seed, min(len(eye), 16), around.x)
         earlier = best.clone()
         hopeful = (least >= 0) & (least <= stage.left * clean.amin(dim=1))
         rows, rivals = _closest(reached, open_pairs & hopeful[:, None], stage.rivals).nonzero(as_tuple=True)
@@ -125,10 +136,9 @@ def strong_attack(
             if not len(part := part[least[rows[part]] >= 0]):
                 continue
             at, local = rows[part], around.take(rows[part])
-            start = local.start(noise(seed, local.x).sign()) if stage.restart else earlier[at]
-            margin = partial(_targeted, score, labels[at], rivals[part], stage.against)
-            found, margins = lower_margin(margin, local, start, sizes, until_broken=True)
-            assert margins is not None
+            start = local.start(starts[rivals[part] % len(starts)]) if stage.restart else earlier[at]
+            aim = eye[rivals[part]] - (1 / len(eye) if stage.against == "mean" else eye[labels[at]])
+            found, margins = climb(score, aim, local, start, sizes, labels[at])
             reached[at, rivals[part]] = torch.minimum(reached[at, rivals[part]], margins)
             least.scatter_reduce_(0, at, margins, "amin")
             winners = (margins == least[at]).nonzero()[:, 0]
@@ -136,21 +146,6 @@ def strong_attack(
             winners = winners[torch.searchsorted(at[winners], at[winners])]  # of equals, one and the same
             best[at[winners]] = found[winners]
     return best, least
-
-
-def _targeted(
-    score: Callable[[Tensor], Tensor],
-    labels: Tensor,
-    rivals: Tensor,
-    against: str,
-    inputs: Tensor,
-    at: Tensor | None,
-) -> Tensor:
-    """The true margin as its value, and the rival's lag as its gradient."""
-    scores, own = score(inputs), labels[at]
-    lead = scores.mean(dim=1) if against == "mean" else scores.gather(1, own[:, None])[:, 0]
-    lag = lead - scores.gather(1, rivals[at, None])[:, 0]
-    return rival_margins(scores.detach(), own).amin(dim=1) + (lag - lag.detach())
 
 
 def _closest(margins: Tensor, allowed: Tensor, count: int) -> Tensor:

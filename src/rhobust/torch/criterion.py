@@ -6,17 +6,14 @@ import torch
 from torch import Tensor, nn
 
 from rhobust.errors import InputError
-from rhobust.losses import Formula, Loss
-from rhobust.threat import Region, Threat
-from rhobust.threat.steps import Neighbourhood
+from rhobust.losses import Loss
+from rhobust.threat import Threat
+from rhobust.threat.steps import Neighbourhood, rounded_move
 from rhobust.torch.attack import training_attack
 from rhobust.torch.bounds import Bounds
 from rhobust.torch.chain import Chain, UnknownLayerError
-from rhobust.torch.scores import Scorer, class_labels, combined, placement, probing, rival_margins, unwrapped
-
-#: What the default leads to. It levels off for hopeless rows, yet still has a gradient for all others.
-TARGET = Formula("(1 - sigmoid(t - shift)**q)/q", shift=1, q=0.7)
-TUNE = dict(a=0.35, b=0.7, share=1.0, soft=True, ramp=0.15)
+from rhobust.torch.schedule import Stage, check_loss
+from rhobust.torch.scores import Scorer, class_labels, placement, probing, rival_margins, unwrapped
 
 
 class AdversarialLoss(nn.Module):
@@ -28,7 +25,7 @@ class AdversarialLoss(nn.Module):
 
     Args:
         threat: any continuous threat, resolved. Its ``attackers`` are class indices.
-        loss: None leads from cross-entropy to ``TARGET``, a calibrated loss, as ``progress`` goes from 0
+        loss: None leads from cross-entropy to ``CALIBRATED`` as ``progress`` goes from 0
             to 1. Otherwise a non-increasing loss, or any function of a tensor of margins, used alone.
             ``losses.Logistic()`` is cross-entropy training, in bits.
         inner: the worst case comes from an "attack", or from "interval" bounds, which train for certificates.
@@ -52,73 +49,34 @@ class AdversarialLoss(nn.Module):
             raise InputError(
                 f"inner is 'attack' or 'interval', and reduction 'mean', 'sum' or 'none'; not {inner!r} and {reduction!r}."
             )
-        if isinstance(loss, Loss):
-            loss.check()
-            if not loss.outline.non_increasing:
-                raise InputError(
-                    f"The least margin is the worst case only for a loss that never rises, and {loss!r} does."
-                )
-        elif not (loss is None or callable(loss)):
-            raise InputError(f"loss must be one of rhobust.losses or a function of the margin, not {loss!r}.")
+        check_loss(loss)
         self.threat, self.loss, self.inner, self.steps = threat, loss, inner, steps
         self.reduction, self.warmup = reduction, warmup or loss is None
         self._calls = 0
-        self._regions: dict[tuple, Region] = {}
-        self._chains: dict[tuple, Chain] = {}
+        self._subjects: dict[tuple, _Subject] = {}
 
     def forward(self, model: nn.Module, x: Tensor, y: Tensor, progress: float | None = None) -> Tensor:
         """The loss on a batch. ``progress`` is the share of training that is done."""
         if progress is not None and not 0 <= progress <= 1 + 1e-6:
             raise InputError(f"progress must be between 0 and 1, such as step / total_steps, not {progress}.")
-        shape, inner, ramp = tuple(x.shape[1:]), unwrapped(model), TUNE["ramp"]
-        if shape not in self._regions:
-            self._regions[shape] = self.threat.region(shape or 1)
-        share = min(1.0, float(progress) / ramp) if self.warmup and progress is not None else 1.0
-        self._calls += 1
-        batch = _Batch(inner, x, y, self.threat, self._regions[shape], share)
-        if self.inner == "attack":
-            margins = rival_margins(
-                Scorer(model, shape)(batch.attacked(self.steps, self._calls)), batch.labels
-            )
-        else:
-            margins = self._bounded(model, inner, batch, shape)
-        values = self._values(margins, progress)
+        key = (model, tuple(x.shape[1:]))
+        if key not in self._subjects:
+            self._subjects = {key: _Subject(model, x, self.threat)}
+        subject, self._calls = self._subjects[key], self._calls + 1
+        stage = Stage.at(progress, self.loss, self.warmup, ramp=0.15 if self.inner == "attack" else 0.4)
+        around, labels = subject.batch(x, y, stage.radius)
+        if self.inner == "interval":
+            values = stage.worst_case(subject.bounded(around, labels))
+        elif not stage.clean:
+            inputs = subject.attacked(around, labels, self.steps, self._calls)
+            values = stage.worst_case(rival_margins(subject.score(inputs), labels))
+        else:  # one pass for both, as DistributedDataParallel and batch norm prefer
+            inputs = subject.attacked(around, labels, self.steps, self._calls)
+            scores = subject.score(torch.cat([inputs, around.x.to(inputs.dtype)]))
+            attacked, clean = rival_margins(scores, labels.repeat(2)).chunk(2)
+            values = stage.worst_case(attacked) + stage.as_it_stands(clean)
         return (
             values.mean() if self.reduction == "mean" else values.sum() if self.reduction == "sum" else values
-        )
-
-    def _bounded(self, model: nn.Module, inner: nn.Module, batch: "_Batch", shape: tuple[int, ...]) -> Tensor:
-        around = batch.around
-        if (inner, shape) not in self._chains:
-            try:
-                self._chains = {(inner, shape): Chain(inner, around.x.reshape(-1, *shape).to(batch.dtype))}
-            except UnknownLayerError as error:
-                raise InputError(f"Interval bounds do not know {error}. Use inner='attack'.") from None
-        # Through the model itself, so that batch norm's statistics and DistributedDataParallel keep up.
-        clean = rival_margins(Scorer(model, shape)(around.x.to(batch.dtype)), batch.labels)
-        with torch.autocast(around.x.device.type, enabled=False):
-            bounds = Bounds(self._chains[inner, shape].layers(around.x.dtype), around, shape).propagate()
-            return bounds.margins(batch.labels, clean < torch.inf, "interval") + 0 * clean.amin(
-                dim=1, keepdim=True
-            )
-
-    def _values(self, margins: Tensor, progress: float | None) -> Tensor:
-        loss = self.loss or TARGET
-        soft = (self.loss is None and TUNE["soft"]) or (isinstance(loss, Loss) and loss.outline.convex)
-        if not self.warmup:
-            return loss(combined(margins, soft))
-        done = (
-            0.5
-            if progress is None
-            else min(1.0, max(0.0, (float(progress) - TUNE["a"]) / (TUNE["b"] - TUNE["a"])))
-        )
-        done *= TUNE["share"]
-        blended = combined(margins, soft=True)
-        entropy = nn.functional.softplus(-blended)
-        return (
-            torch.lerp(entropy, loss(blended if soft else combined(margins, False)), done)
-            if done
-            else entropy
         )
 
 
@@ -130,8 +88,12 @@ def worst_case_input(
     Without a ``seed``, the random start is drawn from Torch's global random state.
     """
     _check(threat, steps)
-    batch = _Batch(unwrapped(model), x, y, threat, threat.region(tuple(x.shape[1:]) or 1), 1.0)
-    return batch.attacked(steps, int(torch.randint(2**31, ())) if seed is None else seed).reshape(x.shape)
+    subject, seed = _Subject(model, x, threat), int(torch.randint(2**31, ())) if seed is None else seed
+    around, labels = subject.batch(x, y, 1.0)
+    inputs = subject.attacked(around, labels, steps, seed)
+    return rounded_move(
+        around.x, inputs - around.x, around.region.low, around.region.high, inputs.dtype
+    ).reshape(x.shape)
 
 
 def _check(threat: Threat, steps: int) -> None:
@@ -143,34 +105,50 @@ def _check(threat: Threat, steps: int) -> None:
         raise InputError(f"steps must be a whole number of at least 1, not {steps!r}.")
 
 
-class _Batch:
-    """Rows and labels, checked and placed where the model is."""
+class _Subject:
+    """A model under a threat, with all that stays the same from batch to batch."""
 
-    def __init__(
-        self, model: nn.Module, x: Tensor, y: Tensor, threat: Threat, region: Region, share: float
-    ) -> None:
-        place = placement(model, x)
-        self.model, self.dtype, self.score = model, place["dtype"], Scorer(model, tuple(x.shape[1:]))
-        with probing(model), torch.no_grad():
-            rows = (
-                x.detach()
-                .to(place["device"], torch.promote_types(self.dtype, torch.float32), copy=True)
-                .reshape(len(x), -1)
-            )
-            classes = self.score(rows[:1].to(self.dtype)).shape[1]
-            self.labels = class_labels(torch.as_tensor(y).to(rows.device, copy=True), len(x), classes)
-            moves = (
-                None
-                if threat.attackers is None
-                else torch.as_tensor(threat.movers(range(classes))).to(rows.device)[self.labels]
-            )
-            self.around = Neighbourhood.around(rows, region, moves, share)
-            if self.around.outside():
-                region.check(rows.cpu().numpy())
+    def __init__(self, model: nn.Module, x: Tensor, threat: Threat) -> None:
+        self._inner, self._shape = unwrapped(model), tuple(x.shape[1:])
+        self._region = threat.region(self._shape or 1)
+        self._chain: Chain | None = None
+        self.score, self._probe = Scorer(model, self._shape), Scorer(self._inner, self._shape)
+        with probing(self._inner), torch.no_grad():
+            self._classes = self._probe(x[:1].to(**placement(self._inner, x))).shape[1]
+        self._movers = (
+            None if threat.attackers is None else torch.as_tensor(threat.movers(range(self._classes)))
+        )
 
-    def attacked(self, steps: int, seed: int) -> Tensor:
-        with probing(self.model):
-            inputs = training_attack(
-                lambda rows: self.score(rows.to(self.dtype)), self.around, self.labels, steps, seed
+    def batch(self, x: Tensor, y: Tensor, share: float) -> tuple[Neighbourhood, Tensor]:
+        """The rows' neighbourhood and their labels, checked and placed where the model is."""
+        place = placement(self._inner, x)
+        self._dtype, device = place["dtype"], place["device"]
+        rows = x.detach().to(device, torch.promote_types(self._dtype, torch.float32)).reshape(len(x), -1)
+        labels = class_labels(torch.as_tensor(y).to(device), len(x), self._classes)
+        moves = None if self._movers is None else self._movers.to(device)[labels]
+        around = Neighbourhood.around(rows, self._region, moves, share)
+        if around.outside():
+            self._region.check(rows.cpu().numpy())
+        return around, labels
+
+    def attacked(self, around: Neighbourhood, labels: Tensor, steps: int, seed: int) -> Tensor:
+        """The attack's inputs, found in evaluation mode and outside DistributedDataParallel."""
+        with probing(self._inner):
+            own = nn.functional.one_hot(labels, self._classes).to(around.x.dtype)
+            inputs = training_attack(lambda rows: self._probe(rows.to(self._dtype)), around, own, steps, seed)
+        return inputs.to(self._dtype)
+
+    def bounded(self, around: Neighbourhood, labels: Tensor) -> Tensor:
+        """Lower bounds on the margins, by intervals."""
+        try:
+            self._chain = self._chain or Chain(
+                self._inner, around.x.reshape(-1, *self._shape).to(self._dtype)
             )
-        return inputs.detach().to(self.dtype)
+        except UnknownLayerError as error:
+            raise InputError(f"Interval bounds do not know {error}. Use inner='attack'.") from None
+        # A pass through the model itself keeps up batch norm's statistics and DistributedDataParallel's hooks.
+        clean = self.score(around.x.to(self._dtype))
+        rivals = labels[:, None] != torch.arange(self._classes, device=labels.device)
+        with torch.autocast(around.x.device.type, enabled=False):
+            bounds = Bounds(self._chain.layers(around.x.dtype), around, self._shape).propagate()
+            return bounds.margins(labels, rivals, "interval") + 0 * clean

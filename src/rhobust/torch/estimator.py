@@ -1,42 +1,36 @@
 """A network for tables that is trained on its own bounds, so that its robust error can be proved."""
 
 import math
-from itertools import pairwise
+from numbers import Integral
 from typing import Any, Self
 
 import numpy as np
-import torch
-from torch import Tensor
 
-from rhobust.arrays import Array, chunks, column_moments
+from rhobust.arrays import Array, chunks
 from rhobust.errors import InputError
-from rhobust.estimators import RobustClassifier, Training
+from rhobust.estimators import RobustClassifier
 from rhobust.losses import Loss
 from rhobust.threat import Threat
-from rhobust.threat.steps import Neighbourhood
-from rhobust.torch.bounds import Bounds
-from rhobust.torch.layers import Dense, Layer, ReLU
-from rhobust.torch.scores import combined
-
-TUNE = dict(
-    lr=0.02,
-    wd=0.05,
-    l1=0.0,
-    ramp=0.4,
-    q=0.7,
-    shift=0.0,
-    axis=0.75,
-    mix=1.0,
-    gain=0.5,
-    over=1.0,
-    a=0.2,
-    b=0.7,
-    noise=0.0,
-)
+from rhobust.torch.schedule import CALIBRATED, check_loss
+from rhobust.torch.training import train_on_bounds
 
 
 class RobustMLPClassifier(RobustClassifier):
-    """A ReLU network trained on interval bounds of each row's worst-case margin."""
+    """A ReLU network trained on interval bounds of each row's worst-case margin.
+
+    Because it is trained on bounds, ``evaluate`` can prove nearly all of the robustness that it has.
+
+    Args:
+        threat: a continuous threat. None is ℓ∞ with 2% of each feature's range.
+        hidden_layer_sizes: the width of each hidden layer.
+        loss: what training leads to, from cross-entropy. None is ``rhobust.torch.CALIBRATED``.
+        steps: how many batches to train on. None is 500 to 5,000, by the number of rows and classes.
+        batch_size, class_weight, random_state: as in scikit-learn.
+
+    Attributes:
+        layers_: (weights, offsets) of each layer, on the raw features, with a ReLU between each two.
+        classes_, columns_, ranges_, threat_, loss_: as for ``RobustLinearClassifier``.
+    """
 
     def __init__(
         self,
@@ -44,7 +38,7 @@ class RobustMLPClassifier(RobustClassifier):
         *,
         hidden_layer_sizes: tuple[int, ...] = (128, 64),
         loss: Loss | None = None,
-        steps: int = 600,
+        steps: int | None = None,
         batch_size: int = 256,
         class_weight: Any = None,
         random_state: Any = None,
@@ -58,10 +52,19 @@ class RobustMLPClassifier(RobustClassifier):
         self.random_state = random_state
 
     def fit(self, X: Any, y: Any, sample_weight: Any = None) -> Self:
+        """Fit on dense numbers."""
         data = self._training(X, y, sample_weight)
         self.threat_.check_continuous()
-        self.layers_ = _train(data, self.hidden_layer_sizes, self.loss, self.steps, self.batch_size)
-        self.loss_ = self.loss
+        check_loss(self.loss)
+        widths = np.atleast_1d(self.hidden_layer_sizes).tolist()
+        wanted = np.clip(len(data.labels) / 16 * math.sqrt(len(self.classes_) - 1), 500, 5000)
+        steps = int(wanted) if self.steps is None else self.steps
+        if not widths or not all(
+            isinstance(n, Integral) and n > 0 for n in (*widths, steps, self.batch_size)
+        ):
+            raise InputError("hidden_layer_sizes, steps and batch_size must be whole numbers above 0.")
+        self.loss_ = (self.loss or CALIBRATED).replace()
+        self.layers_ = train_on_bounds(data, widths, self.loss, steps, self.batch_size)
         return self
 
     def decision_function(self, X: Any) -> Array:
@@ -74,72 +77,3 @@ class RobustMLPClassifier(RobustClassifier):
                 values = (np.maximum(values, 0) if depth else values) @ weights.T + offsets
             scores[rows] = values
         return scores[:, 0] if scores.shape[1] == 1 else scores
-
-
-def _train(data: Training, hidden, loss, steps, batch):
-    from rhobust.losses import Formula
-
-    T = TUNE
-    X, region, random = data.X, data.region, data.random
-    mean, std = column_moments(X, data.weights)
-    zoom = np.divide(1, np.hypot(std, region.radius * region.scale), out=np.zeros_like(std), where=std > 0)
-    K = len(data.movers)
-    d = X.shape[1]
-    widths = [d, *hidden, 1 if K == 2 else K]
-    Z = (X - mean) * zoom
-    params = []
-    for i, (a, b) in enumerate(pairwise(widths)):
-        W = random.normal(size=(b, a)) * (2.5 * T["gain"] / a if i else 1 / a) * (4 if i else 1)
-        c = np.zeros(b)
-        if i == 0:
-            k = int(b * T["axis"])
-            f = random.permutation(np.flatnonzero(zoom))[np.arange(k) % np.count_nonzero(zoom)]
-            s = random.choice([-1, 1], k)
-            W[:k] = 0
-            W[np.arange(k), f] = s
-            c = -(W * Z[random.integers(len(Z), size=b)]).sum(1)
-        params += [
-            torch.tensor(W, dtype=torch.float32, requires_grad=True),
-            torch.tensor(c, dtype=torch.float32, requires_grad=True),
-        ]
-    from dataclasses import replace
-
-    reg = replace(region, scale=region.scale * zoom)
-    Zt = torch.tensor(Z, dtype=torch.float32)
-    yt = torch.tensor(data.labels.astype(np.int64))
-    opt = torch.optim.AdamW(
-        [dict(params=params[::2]), dict(params=params[1::2], weight_decay=0)],
-        T["lr"],
-        weight_decay=T["wd"],
-        fused=True,
-    )
-    tgt = Formula("(1 - sigmoid(t - shift)**q)/q", shift=T["shift"], q=T["q"])
-    for step in range(steps):
-        p = step / steps
-        lr = T["lr"] * min(p / 0.05 + 0.1, (1 + math.cos(math.pi * p)) / 2)
-        for g in opt.param_groups:
-            g["lr"] = lr
-        i = torch.from_numpy(random.integers(len(Z), size=batch))
-        ar = Neighbourhood.around(Zt[i], reg, None, T["over"] * min(1, (p + 0.01) / T["ramp"]))
-        layers = [l for W, c in zip(params[::2], params[1::2]) for l in (Dense(W, c), ReLU())][:-1]
-        m = Bounds(layers, ar, (d,)).propagate().margins(yt[i], yt[i][:, None] != torch.arange(K), "interval")
-        m = combined(m, K > 2)
-        done = T["mix"] * min(1, max(0, (p - T["a"]) / (T["b"] - T["a"])))
-        v = torch.nn.functional.softplus(-m)
-        if done:
-            v = torch.lerp(v, tgt(m), done)
-        opt.zero_grad()
-        v.mean().backward()
-        opt.step()
-        if T["l1"]:
-            with torch.no_grad():
-                for W in params[::2]:
-                    W.copy_(
-                        torch.nn.functional.softshrink(W, lr * T["l1"] * (1000 / len(Z)) ** T.get("pw", 0))
-                    )
-    L = [
-        (W.detach().double().numpy(), c.detach().double().numpy()) for W, c in zip(params[::2], params[1::2])
-    ]
-    W = L[0][0] * zoom
-    L[0] = (W, L[0][1] - W @ mean)
-    return L

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator
 from contextlib import contextmanager
+from itertools import chain
 from typing import Any
 
 import torch
@@ -102,20 +103,20 @@ def unwrapped(model: nn.Module) -> nn.Module:
 @contextmanager
 def probing(model: nn.Module) -> Iterator[None]:
     """Evaluation mode with gradients on, wherever it is called from. Each submodule gets its own mode back."""
-    modes = [(module, module.training) for module in model.modules()]
+    training = [module for module in model.modules() if getattr(module, "training", False)]
     try:
-        for module, _ in modes:
+        for module in training:
             module.training = False
         with torch.inference_mode(False), torch.enable_grad():
             yield
     finally:
-        for module, training in modes:
-            module.training = training
+        for module in training:
+            module.training = True
 
 
 def placement(model: nn.Module, x: Tensor) -> dict[str, Any]:
     """The device and floating type in which the model takes its input."""
-    for tensor in (*model.parameters(), *model.buffers()):
+    for tensor in chain(model.parameters(), model.buffers()):
         if tensor.is_floating_point():
             return {"device": tensor.device, "dtype": tensor.dtype}
     return {"device": x.device, "dtype": x.dtype if x.is_floating_point() else torch.float32}

@@ -11,7 +11,6 @@ from rhobust.arrays import Array, is_sparse, row_cells
 from rhobust.evaluation.floor import Floor, error_floor
 from rhobust.evaluation.report import Report
 from rhobust.linear.estimator import RobustLinearClassifier
-from rhobust.threat import Threat
 from rhobust.threat.features import as_list
 from rhobust.workflow.split import take
 from rhobust.workflow.threat_table import Allowance, allowances, sentence
@@ -196,12 +195,12 @@ class Assessment:
         }
 
 
-def sample_floor(report: Report, threat: Threat | None = None) -> Floor | None:
+def sample_floor(report: Report, radius: float | None = None) -> Floor | None:
     """The floor of a report's rows, in about a second. None for a threat of flips or lies alone.
 
     Many rows are matched in separate blocks, and flips and lies are left out. Both only lower the bound.
     """
-    threat, labels, X = threat or report.threat, report.labels, report.X
+    threat, labels, X = report.threat if radius is None else report.threat.at(radius), report.labels, report.X
     if report.threat.radius is None and threat.budget is None:
         return None
     tight = not (threat.flips or threat.lies)

@@ -8,14 +8,13 @@ from typing import Any
 import numpy as np
 import pandas as pd
 from sklearn.base import clone
-from sklearn.utils import compute_class_weight
 
 import rhobust
 from rhobust.arrays import Array, is_sparse
 from rhobust.errors import InputError, listing
 from rhobust.estimators import MAX_CLASSES, MajorityClassWarning
 from rhobust.evaluation.judge import evaluate
-from rhobust.labels import label_vector
+from rhobust.labels import class_weights, label_vector
 from rhobust.linear.estimator import RobustLinearClassifier
 from rhobust.losses import Logistic, Loss
 from rhobust.tabular.classifier import TableClassifier
@@ -90,7 +89,7 @@ def compare(
         rivals["ordinary"] = _fit(
             clone(linear).set_params(loss=Logistic(), supremum=False), X_train, y[train]
         )
-        weights = compute_class_weight(class_weight, classes=fitted.classes_, y=y[train])
+        weights = class_weights(class_weight, *np.unique(y[train], return_counts=True))
         rivals["majority"] = _constant(rivals["ordinary"], y[train], weights)
         progress("Evaluating on the held-out rows")
         report = evaluate(fitted, X_test, y[test], progress=False)
@@ -135,12 +134,12 @@ def _choose(linear: RobustLinearClassifier, X: Any, y: Array, labels: Array, see
     for kind, estimator in kinds.items():
         fitted = _fit(estimator, take(X, inner), y[inner])
         report = evaluate(fitted, take(X, outer), y[outer], attack=False, progress=False)
-        weights = compute_class_weight(linear.class_weight, classes=report.classes, y=y[inner])[report.labels]
+        weights = class_weights(linear.class_weight, *np.unique(y[inner], return_counts=True))[report.labels]
         errors[kind] = np.average(~report.outcome.safe, weights=weights)  # type: ignore[operator]
     best = "mlp" if errors["mlp"] < errors["linear"] else "linear"
     return best, (
-        f"Chose the {'network' if best == 'mlp' else 'linear model'} on a quarter of the training rows: the "
-        f"certified error there was {errors['mlp']:.1%} for the network and {errors['linear']:.1%} for the linear model."
+        f"Chose the {'network' if best == 'mlp' else 'linear model'} on a quarter of the training rows, where the "
+        f"network's certified error was {errors['mlp']:.1%} and the linear model's {errors['linear']:.1%}."
     )
 
 

@@ -1,6 +1,7 @@
 """A threat in the data's own units, for people."""
 
 import math
+from collections import Counter
 from dataclasses import dataclass
 from typing import Any
 
@@ -59,8 +60,18 @@ def allowances(threat: Threat, region: Region, names: list[Any], text: list[Any]
     return entries
 
 
+def grouped(entries: list[Allowance], most: int = 60) -> list[tuple[str, str]]:
+    """(feature, budget) lines. Of very many features, those that are alike are counted, and the rest cut off."""
+    counts = Counter(entry.text for entry in entries) if len(entries) > most else Counter()
+    lines = [(f"{count:,} features", text) for text, count in counts.items() if count > 10]
+    lines += [(entry.feature, entry.text) for entry in entries if counts[entry.text] <= 10]
+    return lines[:most] + [(f"and {len(lines) - most:,} more", "")] * (len(lines) > most)
+
+
 def amount(value: Any) -> str:
     """A number to four figures, without an exponent where people would not write one."""
     if not isinstance(value, float | int | np.number):
         return str(value)
+    if 1e-7 <= abs(value) < 1e-3:
+        return np.format_float_positional(float(value), 2, fractional=False, trim="-")
     return f"{value:,.0f}" if 1000 <= abs(value) < 1e12 else f"{value:.4g}"

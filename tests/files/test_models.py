@@ -1,0 +1,87 @@
+import json
+from pathlib import Path
+
+import numpy as np
+import pandas as pd
+import pytest
+
+from rhobust import (
+    InputError,
+    RobustLinearClassifier,
+    RobustMLPClassifier,
+    TableClassifier,
+    Threat,
+    evaluate,
+    load_model,
+    losses,
+    save_model,
+)
+from tests.oracles import blobs
+
+THREAT = Threat(0.02, 2, scale="range", bounds={"b": (-50, np.inf)}, budget={"a": 0.1}, attackers=[1, 2])
+
+
+def table():
+    X, y = blobs(120, 3, classes=3)
+    return pd.DataFrame(
+        {"a": X[:, 0], "b": np.where(X[:, 1] > 2, np.nan, X[:, 1]), "$": np.where(X[:, 2] > 0, "u", "v")}
+    ), y
+
+
+@pytest.mark.parametrize(
+    "estimator",
+    [
+        RobustLinearClassifier(THREAT, class_weight={0: 2, 1: 1, 2: 1}),
+        RobustLinearClassifier(THREAT.replace(lies=1), loss=losses.Formula("exp(-k*t)", k=2)),
+        RobustMLPClassifier(THREAT, steps=30),
+    ],
+)
+def test_a_round_trip_changes_nothing(estimator, tmp_path):
+    X, y = table()
+    model = TableClassifier(estimator).fit(X, y)
+    save_model(model, path := tmp_path / "model.json")
+    loaded = load_model(path)
+    np.testing.assert_array_equal(loaded.decision_function(X), model.decision_function(X))
+    assert evaluate(loaded, X, y).to_dict() == evaluate(model, X, y).to_dict()
+    assert loaded.estimator_.loss_ == model.estimator_.loss_
+    save_model(loaded, again := tmp_path / "again.json")
+    assert again.read_bytes() == path.read_bytes()
+
+
+@pytest.mark.parametrize(
+    "path", sorted(Path(__file__).parent.glob("formats/*.json")), ids=lambda path: path.name
+)
+def test_files_of_every_format_version_still_open(path):
+    rows = pd.read_csv(path.with_suffix(".csv"))
+    model = load_model(path)
+    np.testing.assert_allclose(model.decision_function(rows), rows.score, atol=1e-12)
+    assert evaluate(model, rows, rows.label).status.tolist() == rows.status.tolist()
+
+
+@pytest.mark.parametrize(
+    ("damage", "cause"),
+    [
+        (lambda text: text[:200], "damaged"),
+        (lambda text: text.replace('"radius": 0.2', '"radius": 0.3'), "damaged"),
+        (lambda text: "[1, 2]", "damaged"),
+        (lambda text: "[" * 100_000, "damaged"),
+        (lambda text: json.dumps(json.loads(text) | {"version": 99}), "newer"),
+    ],
+)
+def test_damaged_and_newer_files(damage, cause, tmp_path):
+    save_model(RobustLinearClassifier(Threat(0.2)).fit(*blobs()), path := tmp_path / "model.json")
+    path.write_text(damage(path.read_text()))
+    with pytest.raises(InputError, match=cause):
+        load_model(path)
+
+
+def test_a_failed_write_harms_nothing(tmp_path, monkeypatch):
+    (path := tmp_path / "model.json").write_text("precious")
+
+    def full_disk(_):
+        raise OSError(28, "No space left on device")
+
+    monkeypatch.setattr("os.fsync", full_disk)
+    with pytest.raises(OSError, match=r"model\.json"):
+        save_model(RobustLinearClassifier(Threat(0.2)).fit(*blobs()), path)
+    assert [file.read_text() for file in tmp_path.iterdir()] == ["precious"]

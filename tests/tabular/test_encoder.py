@@ -1,0 +1,48 @@
+import numpy as np
+import pandas as pd
+import pytest
+
+from rhobust import InputError, RobustLinearClassifier, TableClassifier, Threat
+from rhobust.tabular.encoder import TableEncoder, identifier_like
+
+
+def test_the_rule_for_gaps_and_categories():
+    train = pd.DataFrame(
+        {"x": [1, 5, np.nan, 9, 7, 3], "c": ["a", "a", "a", "b", "b", None], "r": list("ppppqr")}
+    )
+    encoder = TableEncoder().fit(train)
+    assert encoder.get_feature_names_out().tolist() == [
+        "x",
+        "c=a",
+        "c=b",
+        "c=missing",
+        "r=p",
+        "r=q",
+        "x is missing",
+    ]
+    new = pd.DataFrame({"r": ["r", "new"], "c": [None, "new"], "x": [np.nan, 2]})
+    assert encoder.transform(new).tolist() == [[5, 0, 0, 1, 0, 1, 1], [2, 1, 0, 0, 0, 1, 0]]
+
+
+def test_a_stray_word_does_not_freeze_a_column():
+    table, model = (
+        pd.DataFrame({"x": ["1", "2", "oops", "4"]}),
+        TableClassifier(RobustLinearClassifier(Threat(0.1))),
+    )
+    with pytest.raises(InputError, match=r"row 2 .*'oops'"):
+        model.fit(table, [0, 0, 1, 1])
+    assert not model.fit(table.replace("oops", "3"), [0, 0, 1, 1]).encoder_.layout_.text
+
+
+def test_identifiers_are_pointed_out():
+    random = np.random.default_rng(0)
+    table = pd.DataFrame(
+        {
+            "serial": np.arange(50) * 7,
+            "customer_id": random.integers(10**6, size=50),
+            "email": [f"{n}@example.org" for n in range(50)],
+            "amount": random.integers(10**6, size=50),
+            "height": random.normal(size=50),
+        }
+    )
+    assert identifier_like(table) == ["serial", "customer_id", "email"]

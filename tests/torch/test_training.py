@@ -1,0 +1,175 @@
+import os
+import subprocess
+import sys
+
+import numpy as np
+import pandas as pd
+import pytest
+import torch
+from sklearn.utils.estimator_checks import parametrize_with_checks
+from torch import nn
+from torch.nn import functional as F
+
+from rhobust import InputError, RobustMLPClassifier, TableClassifier, Threat, evaluate, losses, theory
+from rhobust.torch import CALIBRATED, AdversarialLoss, worst_case_input
+from tests.oracles import blobs, is_allowed
+
+
+def data(classes=2, rows=256):
+    X, y = blobs(rows, 4, classes, spread=0.5)
+    return torch.tensor(X, dtype=torch.float32), torch.tensor(y)
+
+
+def network(outputs):
+    torch.manual_seed(0)
+    return nn.Sequential(nn.Linear(4, 32), nn.ReLU(), nn.Linear(32, outputs))
+
+
+@pytest.mark.parametrize("inner", ["attack", "interval"])
+@pytest.mark.parametrize(("norm", "dual"), [(1, torch.inf), (2, 2), ("inf", 1)])
+@pytest.mark.parametrize(
+    ("loss", "progress"),
+    [(losses.RhoMargin(2), None), (losses.Logistic(), 0.0), (lambda t: (-t).exp(), None), (None, 1.0)],
+)
+def test_on_a_linear_model_it_is_the_closed_form(loss, progress, norm, dual, inner):
+    (x, y), model = data(), nn.Linear(4, 1)
+    value = AdversarialLoss(Threat(0.2, norm), loss, inner)(model, x, y, progress)
+    truth = (loss or CALIBRATED)((2 * y - 1) * model(x)[:, 0] - 0.2 * model.weight.norm(dual)).mean()
+    torch.testing.assert_close(value, truth)
+    torch.testing.assert_close(*(torch.autograd.grad(v, model.weight)[0] for v in (value, truth)))
+
+
+def test_the_default_goes_from_cross_entropy_to_a_calibrated_loss():
+    (x, y), model = data(3), network(3)
+    plain = AdversarialLoss(Threat(0), losses.Logistic(), reduction="none")(model, x, y)
+    torch.testing.assert_close(plain * np.log(2), F.cross_entropy(model(x), y, reduction="none"))
+    torch.testing.assert_close(
+        AdversarialLoss(Threat(9), inner="interval")(model, x, y, 0), F.cross_entropy(model(x), y)
+    )
+    assert theory.audit(CALIBRATED, theory.Networks(), 0.1).calibrated
+
+
+@pytest.mark.parametrize("inner", ["attack", "interval"])
+@pytest.mark.parametrize("scheduled", [True, False])
+@pytest.mark.parametrize(("classes", "outputs"), [(2, 1), (5, 5)])
+def test_the_default_does_not_collapse(classes, outputs, scheduled, inner):
+    (x, y), model, threat = data(classes), network(outputs), Threat(0.1)
+    model[-1].bias.data[0] = 12  # every row of all but one class starts far wrong
+    criterion, optimizer = AdversarialLoss(threat, inner=inner), torch.optim.Adam(model.parameters(), 0.03)
+    for step in range(150):
+        optimizer.zero_grad()
+        criterion(model, x, y, step / 150 if scheduled else None).backward()
+        optimizer.step()
+    assert max(errors.certified_error for errors in evaluate(model, x, y, threat).per_class.values()) < 0.45
+
+
+@pytest.mark.parametrize("inner", ["attack", "interval"])
+@pytest.mark.parametrize("dtype", [torch.float32, torch.float64, torch.bfloat16])
+def test_it_follows_the_models_type_and_autocast(dtype, inner):
+    x, y = data()
+    model = nn.Sequential(network(2), nn.BatchNorm1d(2)).to(dtype)
+    random = torch.get_rng_state()
+    with torch.autocast("cpu", enabled=dtype == torch.float32):
+        AdversarialLoss(Threat(0.1), losses.Formula("1/(1 + exp(2*t))**2"), inner)(
+            model, x * 1e4, y
+        ).backward()
+    assert all(p.grad.dtype == dtype and p.grad.isfinite().all() for p in model.parameters())
+    assert model.training and model[1].num_batches_tracked == 1 and torch.equal(random, torch.get_rng_state())
+
+
+@pytest.mark.parametrize("norm", [1, 2, "inf"])
+def test_worst_case_input(norm):
+    (x, y), model = data(3), network(3)
+    x, threat = x.clamp(-1, 1), Threat(0.3, norm, bounds=(-1, 1), frozen=[0], attackers=[0, 1])
+    moved = worst_case_input(model, x, y, threat)
+    assert all(is_allowed(*pair, threat, 1e-5) for pair in zip(x.numpy(), moved.numpy(), strict=True))
+    assert torch.equal(moved[y == 2], x[y == 2]) and not moved.requires_grad
+    assert F.cross_entropy(model(moved), y) > F.cross_entropy(model(x), y) + 0.01
+
+
+@pytest.mark.parametrize(
+    ("arguments", "cause"),
+    [
+        ((Threat(flips=1),), "continuous"),
+        ((Threat(0.1, scale="range"),), "resolve"),
+        ((Threat(0.1), losses.Squared()), "never rises"),
+        ((Threat(0.1), None, "exact"), "inner"),
+        ((Threat(0.1, bounds=(0, 1)),), "outside the bounds"),
+    ],
+)
+def test_bad_input(arguments, cause):
+    with pytest.raises(InputError, match=cause):
+        AdversarialLoss(*arguments)(network(2), *data())
+
+
+WORKER = """
+import torch, torch.distributed as dist
+from rhobust import Threat
+from rhobust.torch import AdversarialLoss
+from tests.torch.test_training import data, network
+
+dist.init_process_group("gloo")
+(x, y), own = data(3), slice(dist.get_rank(), None, 2)
+for inner in ("attack", "interval"):
+    shared, alone = torch.nn.parallel.DistributedDataParallel(network(3)), network(3)
+    criteria = [AdversarialLoss(Threat(0.1), inner=inner) for _ in range(2)]
+    for progress in (0.1, 0.6, 1.0):
+        criteria[0](shared, x[own], y[own], progress).backward()
+        criteria[1](alone, x, y, progress).backward()
+        for first, second in zip(shared.parameters(), alone.parameters()):
+            torch.testing.assert_close(first.grad, second.grad)
+print("same gradients")
+dist.destroy_process_group()
+"""
+
+
+def test_two_processes_give_the_gradients_of_one(tmp_path, request):
+    (script := tmp_path / "worker.py").write_text(WORKER)
+    loopback = ["--rdzv-backend=c10d", "--rdzv-endpoint=127.0.0.1:0", "--local-addr=127.0.0.1"]
+    command = [sys.executable, "-m", "torch.distributed.run", "--nproc-per-node=2", *loopback, script]
+    settings = {
+        "PYTHONPATH": str(request.config.rootpath),
+        "GLOO_SOCKET_IFNAME": "lo0" if sys.platform == "darwin" else "lo",
+    }
+    done = subprocess.run(command, capture_output=True, text=True, env=os.environ | settings, timeout=200)
+    assert done.stdout.count("same gradients") == 2, done.stderr[-2000:]
+
+
+_BATCHES = "Batches are drawn at random, so a repeated row and a weighted one give equally good but different models."
+
+
+@pytest.mark.filterwarnings("ignore")
+@parametrize_with_checks(
+    [RobustMLPClassifier(steps=100, batch_size=32, hidden_layer_sizes=(32,))],
+    expected_failed_checks=lambda _: {"check_sample_weight_equivalence_on_dense_data": _BATCHES},
+)
+def test_scikit_learn_contract(estimator, check):
+    check(estimator)
+
+
+@pytest.mark.parametrize("norm", [2, "inf"])
+def test_the_estimator_proves_what_no_linear_model_can(norm):
+    X = np.random.default_rng(0).uniform(-1, 1, (2000, 2)) * [1, 1000] + [0, 1e6]
+    y = X[:, 0] * (X[:, 1] - 1e6) > 0
+    models = [
+        RobustMLPClassifier(Threat(0.02, norm, scale="range"), random_state=0).fit(X[::2], y[::2])
+        for _ in range(2)
+    ]
+    report = evaluate(models[0], X[1::2], y[1::2])
+    assert (
+        0.05 < report.attacked_error <= report.certified_error < 0.13
+    )  # 8% lie within the radius of an axis
+    assert np.array_equal(
+        models[0].predict(report.adversarial_examples) != y[1::2], report.status == "broken"
+    )
+    np.testing.assert_array_equal(*(model.decision_function(X) for model in models))
+
+
+def test_one_lie_against_a_network():
+    X, y = blobs(300, 2)
+    table = pd.DataFrame({"x": X[:, 0], "kind": pd.qcut(X[:, 1], 3, labels=list("abc"))})
+    model = TableClassifier(RobustMLPClassifier(Threat(0.1), steps=150, random_state=0)).fit(table, y)
+    each = np.array([evaluate(model, table.assign(kind=kind), y).status for kind in "abc"])
+    lied = evaluate(model, table, y).one_lie
+    assert np.array_equal(lied.status == "safe", (each == "safe").all(axis=0))
+    assert np.array_equal(model.predict(lied.adversarial_examples) != y, (each == "broken").any(axis=0))
