@@ -1,0 +1,1 @@
+"""Comparisons with peers and baselines. Run them with ``python -m benchmarks DATA``."""

@@ -18,10 +18,12 @@ if TYPE_CHECKING:
     from rhobust.files.models import save_model as save_model
     from rhobust.files.tables import read_table as read_table
     from rhobust.linear.estimator import RobustLinearClassifier as RobustLinearClassifier
+    from rhobust.plots.page import write_report as write_report
     from rhobust.tabular.classifier import TableClassifier as TableClassifier
     from rhobust.threat import Threat as Threat
     from rhobust.torch.estimator import RobustMLPClassifier as RobustMLPClassifier
     from rhobust.workflow.comparison import compare as compare
+    from rhobust.workflow.radii import sweep as sweep
 
 __version__ = "0.1.0"
 
@@ -36,10 +38,12 @@ __getattr__, __dir__ = lazy_names(
         "files.tables": ["read_table"],
         "linear.estimator": ["RobustLinearClassifier"],
         "losses": ["losses"],
+        "plots.page": ["write_report"],
         "tabular.classifier": ["TableClassifier"],
         "theory": ["theory"],
         "threat": ["Threat"],
         "torch.estimator": ["RobustMLPClassifier"],
         "workflow.comparison": ["compare"],
+        "workflow.radii": ["sweep"],
     },
 )

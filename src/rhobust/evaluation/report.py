@@ -7,6 +7,7 @@ from functools import cached_property
 from typing import Any
 
 import numpy as np
+from joblib import Parallel, delayed
 from scipy.special import betaincinv
 
 from rhobust.arrays import Array, is_sparse
@@ -169,16 +170,14 @@ class Report:
         """For a linear model, the least change that breaks a row: {feature: (from, to)}."""
         return changes(self.X, self.breaking_examples, row)
 
-    def curve(self, radii: Any) -> Array:
+    def curve(self, radii: Any, n_jobs: int | None = None) -> Array:
         """The robust error at each radius: exact, from one pass, for a linear model; certified for a network."""
         radii = np.asarray(radii, dtype=float)
         if self.outcome.breaking is None:
-            return np.array(
-                [
-                    self.under(self.threat.at(r), attack=self.outcome.safe is None).errors().robust_error
-                    for r in radii
-                ]
+            jobs = (
+                delayed(_error_under)(self.under, self.threat.at(r), self.outcome.safe is None) for r in radii
             )
+            return np.array(Parallel(n_jobs)(jobs))
         return np.searchsorted(np.sort(self.breaking_radius), radii * (1 + 1e-12), "right") / len(self.labels)
 
     @property
@@ -231,6 +230,10 @@ class Report:
         rows = "".join(f"<tr>{tagged('td', line)}</tr>" for line in lines)
         table = f"<table><tr>{tagged('th', header)}</tr>{rows}</table>"
         return tagged("p", self.headline()) + table + tagged("p", self.notes)
+
+
+def _error_under(evaluate: Callable[..., Report], threat: Threat, attack: bool) -> float | None:
+    return evaluate(threat, attack=attack).errors().robust_error
 
 
 def changes(X: Any, moved: Any, row: int) -> dict[Any, tuple[Any, Any]]:

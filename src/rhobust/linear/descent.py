@@ -26,26 +26,29 @@ class Slope(NamedTuple):
 
 
 class Descent(NamedTuple):
-    """Where each start ended, its value there, and whether it had stopped improving."""
+    """Where each start ended, its value there, whether it had stopped improving, and the last curvature."""
 
     points: Array
     values: Array
     converged: Array
+    curvature: "_Dense | _Limited"
 
 
 def descend(
     function: Callable[[Array, Array], Slope],
-    start: Array,
+    start: Array | Descent,
     evaluations: int,
     tolerance: float,
-    patience: int = 5,
+    rough: bool = False,
     dense_up_to: int = 64,
 ) -> Descent:
-    """Descend from each row of ``start``. ``function`` gets points and the numbers of their starts.
+    """Descend from each row of ``start``, or go on from a descent of one start on a similar function.
 
-    A start stops when ``patience`` steps together gain less than ``tolerance``. Curvature is kept as a full
-    matrix for up to ``dense_up_to`` parameters, and as the last few steps beyond that.
+    ``function`` gets points and the numbers of their starts. A start stops when a few steps together gain less
+    than ``tolerance``; for a ``rough`` function, whose optimum lies on kinks, only when many do. Curvature is a
+    full matrix for up to ``dense_up_to`` parameters, and the last few steps beyond that.
     """
+    curvature, start = (start.curvature, start.points) if isinstance(start, Descent) else (None, start)
     shape, count = start.shape[1:], len(start)
 
     def probe(points: Array, starts: Array) -> tuple[Array, Array, Array]:
@@ -58,10 +61,10 @@ def descend(
     live = np.arange(count)
     x = start.reshape(count, -1).astype(float)
     value, gradient, kinked = probe(x, live)
-    result = Descent(x.copy(), value.copy(), np.zeros(count, dtype=bool))
     first = 0.2 * np.maximum(np.sqrt(_dot(x, x)), 1) / (np.sqrt(_dot(gradient, gradient)) + 1e-100)
-    curvature = (_Dense if x.shape[1] <= dense_up_to else _Limited)(first, x.shape[1])
-    history = np.full((count, patience), np.inf)
+    curvature = curvature or (_Dense if x.shape[1] <= dense_up_to else _Limited)(first, x.shape[1])
+    result = Descent(x.copy(), value.copy(), np.zeros(count, dtype=bool), curvature)
+    history = np.full((count, 10 + min(x.shape[1], 100) if rough else 5), np.inf)
     step, low, high, tries = np.ones(count), np.zeros(count), np.full(count, np.inf), np.zeros(count, int)
     moved = np.ones(count, dtype=bool)
 
@@ -90,29 +93,17 @@ def descend(
             gradient[moved], kinked[moved] = new_gradient[moved], new_kinked[moved]
             step[moved], low[moved], high[moved], tries[moved] = 1, 0, np.inf, 0
         done = (history[:, 0] - value < tolerance) | (tries >= _TRIES) | ~shift.any(axis=1)
+        if not rough:  # what is left to gain is lost in rounding
+            done |= ~lower & (abs(promised) < tolerance / 30)
         if done.any():
             result.points[live], result.values[live], result.converged[live] = x, value, done
-            keep = ~done
-            live, x, value, gradient, kinked, direction, history, step, low, high, tries, moved = (
-                part[keep]
-                for part in (
-                    live,
-                    x,
-                    value,
-                    gradient,
-                    kinked,
-                    direction,
-                    history,
-                    step,
-                    low,
-                    high,
-                    tries,
-                    moved,
-                )
-            )
-            curvature.keep(keep)
-            if not len(live):
+            if done.all():
                 break
+            keep = ~done
+            live, x, value, gradient, kinked = live[keep], x[keep], value[keep], gradient[keep], kinked[keep]
+            direction, history, moved = direction[keep], history[keep], moved[keep]
+            step, low, high, tries = step[keep], low[keep], high[keep], tries[keep]
+            curvature.keep(keep)
     result.points[live], result.values[live] = x, value
     return result._replace(points=result.points.reshape(count, *shape))
 

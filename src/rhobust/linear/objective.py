@@ -51,17 +51,25 @@ class Objective:
         gradient[..., -1] = 0
         value = (gradient * theta).sum(axis=(1, 2)) / 2
         corners = np.zeros((2, *theta.shape))
-        for block in self.sample:
+
+        def share(block: Block) -> tuple[Array, Array, Array | None]:
             contrast = problem.contrasts[block.label]
             margins, backward = self._margins(block, contrast @ theta, strength)
             margin, shares = _combine(margins, self.soft)
             losses, slopes = self._program(margin)
-            value += losses @ block.weights
             slopes = (slopes * block.weights)[:, None]
             change, edges = backward(slopes if shares is None else np.multiply(shares, slopes, out=shares))
-            gradient += contrast.T @ change
+            return (
+                losses @ block.weights,
+                contrast.T @ change,
+                edges if block.label or edges is None else edges[::-1],
+            )
+
+        for part, change, edges in self.sample.map(share):
+            value += part
+            gradient += change
             if edges is not None:
-                corners[..., :-1] += edges if block.label else edges[::-1]
+                corners[..., :-1] += edges
         gradient *= problem.free
         return Slope(np.where(np.isfinite(gradient).all(axis=(1, 2)), value, np.inf), gradient, corners)
 
@@ -69,10 +77,14 @@ class Objective:
         """The margin against the nearest rival, shaped (starts, rows)."""
         contrasts, strength = self.sample.problem.contrasts, _per_start(self.strength, slice(None))
         result = np.empty((len(theta), len(self.sample)), self.sample.dtype)
-        for block in self.sample:
-            result[:, block.members] = self._margins(block, contrasts[block.label] @ theta, strength)[0].min(
+
+        def least(block: Block) -> tuple[Array, Array]:
+            return block.members, self._margins(block, contrasts[block.label] @ theta, strength)[0].min(
                 axis=1
             )
+
+        for members, margins in self.sample.map(least):
+            result[:, members] = margins
         return result
 
     def _margins(self, block: Block, V: Array, strength: Array | float) -> tuple[Array, Callable]:

@@ -1,16 +1,20 @@
 """Training rows as the solver reads them: class by class, in blocks, in well-scaled coordinates."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
+from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, replace
-from functools import cached_property
+from functools import cache, cached_property
+from typing import TypeVar
 
 import numpy as np
+from threadpoolctl import ThreadpoolController
 
 from rhobust.arrays import Array, Matrix, chunks, column_moments, is_sparse, row_cells
 from rhobust.threat import Region
 from rhobust.threat.reach import Reach
 
-_BLOCK_CELLS = 1 << 19
+_BLOCK_CELLS = 1 << 18
+T = TypeVar("T")
 
 
 @dataclass(frozen=True, eq=False)
@@ -45,6 +49,11 @@ class Problem:
         """The shape of one start's θ."""
         return self.contrasts.shape[2], len(self.zoom) + 1
 
+    @property
+    def few_rows(self) -> int:
+        """How many rows are enough to tell a good model from a poor one."""
+        return max(3000, 10 * self.shape[0] * self.shape[1])
+
     @cached_property
     def free(self) -> Array:
         """Which entries of a row of θ may differ from 0."""
@@ -72,13 +81,17 @@ class Block:
 
 @dataclass(frozen=True, eq=False)
 class Sample:
-    """Some rows of a problem, with weights, under a region. Iterating gives its blocks."""
+    """Some rows of a problem, with weights, under a region.
+
+    ``kept`` says whether blocks that fit in memory stay there between passes.
+    """
 
     problem: Problem
     region: Region
     rows: Array
     weights: Array
     dtype: type = np.float32
+    kept: bool = True
 
     @classmethod
     def of(
@@ -145,19 +158,41 @@ class Sample:
         return int(max(min(40_000, (512 << 20) / row), share / row))
 
     @cached_property
-    def _kept(self) -> list[Block] | None:
-        return list(self._blocks()) if is_sparse(self.problem.X) or len(self) <= self.capacity else None
-
-    def __iter__(self) -> Iterator[Block]:
-        return iter(self._kept or self._blocks())
-
-    def _blocks(self) -> Iterator[Block]:
+    def _parts(self) -> list[tuple[int, Array]]:
+        """The class and the members of each block."""
         problem = self.problem
-        width = max(row_cells(problem.X), 16 * problem.contrasts.shape[1])
-        for label in range(problem.classes):
-            members = np.flatnonzero(self.labels == label)
-            for part in chunks(len(members), width, _BLOCK_CELLS):
-                yield self._block(label, members[part])
+        width = max(
+            min(row_cells(problem.X), 256 if self._blocks is None else 128), 8 * problem.contrasts.shape[1]
+        )
+        classes = (np.flatnonzero(self.labels == label) for label in range(problem.classes))
+        return [
+            (label, rows[part])
+            for label, rows in enumerate(classes)
+            for part in chunks(len(rows), width, _BLOCK_CELLS)
+        ]
+
+    @cached_property
+    def _blocks(self) -> dict[int, Block] | None:
+        return {} if self.kept and (is_sparse(self.problem.X) or len(self) <= self.capacity) else None
+
+    def map(self, work: Callable[[Block], T]) -> Iterator[T]:
+        """``work`` on each block, in an order that does not depend on the threads.
+
+        Blocks that are read afresh are shared among as many threads as the linear algebra library may use.
+        """
+        blocks, parts = self._blocks, self._parts
+
+        def one(at: int) -> T:
+            if blocks is None:
+                return work(self._block(*parts[at]))
+            return work(blocks.get(at) or blocks.setdefault(at, self._block(*parts[at])))
+
+        if blocks is not None:  # the time goes into products, which use all cores as they are
+            yield from map(one, range(len(parts)))
+            return
+        threads = max((library["num_threads"] for library in _blas().info()), default=1)
+        with _blas().limit(limits=1), ThreadPoolExecutor(threads) as pool:
+            yield from pool.map(one, range(len(parts)))
 
     def _block(self, label: int, members: Array) -> Block:
         problem, raw = self.problem, self.problem.X[self.rows[members]]
@@ -165,7 +200,14 @@ class Sample:
         if is_sparse(raw):
             Z = raw.multiply(problem.zoom).astype(self.dtype).tocsr().T
         else:
-            Z = np.empty(raw.shape, self.dtype)
-            np.multiply(raw - problem.centre, problem.zoom, out=Z, casting="unsafe")
-            Z = np.ascontiguousarray(Z.T) if Z.shape[1] <= 64 else Z.T
+            raw = raw - problem.centre
+            raw *= problem.zoom
+            Z = raw.T.astype(
+                self.dtype, order="C" if raw.shape[1] <= 64 and self._blocks is not None else "K"
+            )
         return Block(label, members, Z, self.weights[members].astype(self.dtype), reach)
+
+
+@cache
+def _blas() -> ThreadpoolController:
+    return ThreadpoolController().select(user_api="blas")

@@ -1,30 +1,23 @@
 """From a sample and a loss to the parameters of a linear model.
 
-A convex loss takes one descent. A non-convex one is flat almost everywhere, so it is approached through a
-smooth step whose steepness a ridge penalty holds back: starts race on a few thousand rows, the best go on to
-more rows, the step is sharpened for as long as that pays, and the loss itself has the last word.
+A convex loss takes one descent. For any other, a search finds the candidates and the loss has the last word.
 """
 
-from collections.abc import Callable
 from dataclasses import dataclass, replace
 from functools import partial
+from typing import Any
 
 import numpy as np
-from joblib import Parallel, delayed
 
 from rhobust.arrays import Array
 from rhobust.linear.descent import descend
 from rhobust.linear.objective import Objective
 from rhobust.linear.sample import Sample
-from rhobust.linear.starts import convex_starts, gradual_start, ordinary_start, screened_starts
-from rhobust.losses import Formula, Loss, RhoMargin
+from rhobust.linear.search import STEP, search
+from rhobust.linear.starts import ordinary_start
+from rhobust.losses import Loss, RhoMargin
 from rhobust.losses.outline import FAR
 from rhobust.threat.reach import sensitivity
-
-_STEP = Formula("(1 - tanh(t/2))/2")  # the sigmoid loss, in its fastest form
-_RACE_ROWS = 3000
-_FINAL_ROWS = 30_000
-_FINALISTS = 3
 
 
 @dataclass(frozen=True)
@@ -55,7 +48,7 @@ def solve(
     if loss is not None and loss.outline.convex and not unit_norm:
         theta, converged = _convex(sample, loss, strength, random)
         return Solution(*problem.in_raw_units(theta), loss, converged)
-    sample, candidates = _search(sample, strength, random, n_jobs)
+    sample, candidates = search(sample, strength, random, n_jobs)
     if loss is None:
         loss = RhoMargin(_choose_rho(sample, candidates[:1], strength))
         objective = Objective(sample, loss, strength, normalised=True)
@@ -79,100 +72,30 @@ def _convex(sample: Sample, loss: Loss, strength: float, random: np.random.Gener
     size = np.prod(sample.problem.shape)
     if len(sample) * size < 1_000_000:
         sample = replace(sample, dtype=np.float64)
-    stages = [
-        sample.draw(rows, random) for rows in (max(_RACE_ROWS, 10 * size), 100_000) if 3 * rows < len(sample)
+    problem, region = sample.problem, sample.region
+    counts = [
+        rows for rows in (problem.few_rows, 30_000, 300_000) if problem.few_rows <= rows < len(sample) / 3
     ]
-    region = sample.region
-    kinked = sample.problem.classes > 2 or region.p == 1 or region.discrete
-    smooth = loss.smooth and not (kinked and strength)
-    theta = ordinary_start([*stages, sample][0])
-    for stage in stages:
-        theta = descend(Objective(stage, loss, strength, 0.1 / len(stage), soft=True), theta, 50, 1e-4).points
+    kinked = problem.classes > 2 or region.p == 1 or region.discrete
+    rough = not loss.smooth or bool(kinked and strength)
+    run = partial(descend, dense_up_to=1000 if rough else 200)
+    start: Any = ordinary_start(sample.draw(problem.few_rows, random) if counts else sample)
+    for rows in counts:  # each sample hands the next its point and, if that can be trusted, its curvature
+        start = run(
+            Objective(sample.draw(rows, random), loss, strength, 0.1 / rows, soft=True), start, 50, 0.1 / rows
+        )
+        start = start.points if rough else start
     objective = Objective(sample, loss, strength, soft=True)
-    rounded = sample.problem.classes > 2 and region.p == np.inf and strength
-    for rounding in (0.1, 0.01, 1e-3, 1e-4) if rounded else ():
-        theta = descend(replace(objective, rounding=rounding), theta, 300, 1e-6, dense_up_to=1000).points
-    if smooth:
-        result = descend(objective, theta, 3000, 1e-7, dense_up_to=200)
-    else:
-        result = descend(objective, theta, 3000 + 20 * min(size, 1000), 1e-6, 10 + min(size, 100), 1000)
+    for rounding in (
+        (0.1, 0.01, 1e-3, 1e-4) if problem.classes > 2 and region.p == np.inf and strength else ()
+    ):
+        start = run(replace(objective, rounding=rounding), start, 300, 1e-6).points
+    result = run(objective, start, 3000 + 20 * min(size, 1000) * rough, 1e-6 if rough else 1e-7, rough)
     theta = result.points
     if abs(theta[..., :-1]).max() < 0.01:  # near the kink at w = 0, where the optimum often is exactly
         flat = theta * (np.arange(theta.shape[2]) == theta.shape[2] - 1)
         theta = flat if objective(flat).value[0] <= result.values[0] + 1e-7 else theta
     return theta[0], bool(result.converged[0])
-
-
-def _search(
-    sample: Sample, strength: float, random: np.random.Generator, n_jobs: int | None
-) -> tuple[Sample, Array]:
-    """Candidates, the best first, and the rows to finish on."""
-    problem = sample.problem
-    two = problem.classes == 2
-    ridge = 0.03 * np.sqrt(problem.free.sum()) / len(sample)
-    few = sample.draw(max(_RACE_ROWS, 10 * np.prod(problem.shape)), random)
-    few = replace(few, region=few.region.quick())
-    families: list[Callable] = [convex_starts, screened_starts]
-    if not two:
-        families = [partial(gradual_start, share=share) for share in (0.3, 0.7)]
-    raced = Parallel(n_jobs, prefer="threads")(
-        delayed(_heat)(family, few.portable() if len(few) < len(sample) else few, strength, ridge, seed)
-        for family, seed in zip(families, random.spawn(len(families)), strict=True)
-    )
-    candidates = np.concatenate(raced)
-    if not len(candidates):
-        return sample, np.zeros((1, *problem.shape))
-
-    many = sample.draw(min(_FINAL_ROWS, sample.capacity), random)
-    objective = Objective(many, _STEP, strength, ridge, soft=True)
-    candidates = _ranked(candidates, objective(candidates).value)
-    theta = candidates[: _FINALISTS if two else 1]
-    for rounding in (0.0,) if two else (0.1, 0.02, 0.003):
-        objective = replace(objective, rounding=rounding)
-        finals = descend(objective, theta, 60, 1e-6)
-        theta = _ranked(finals.points, finals.values)[:1]
-    if many is not sample:
-        rows = min(max(_FINAL_ROWS, len(sample) // 8), sample.capacity)
-        many = sample.focus(abs(replace(objective, sample=sample).margins(theta)[0]), rows, random)
-        objective = replace(objective, sample=many)
-        theta = descend(objective, theta, 60, 1e-7).points
-    return many, np.concatenate([_sharpened(objective, theta, len(sample)), candidates])
-
-
-def _heat(
-    family: Callable, sample: Sample, strength: float, ridge: float, random: np.random.Generator
-) -> Array:
-    """One family of starts, each descended a short way."""
-    starts = family(sample, strength, random)
-    rounding = 0.0 if sample.problem.classes == 2 else 0.1
-    objective = Objective(sample, _STEP, strength, ridge, soft=True, rounding=rounding)
-    return descend(objective, starts, 40, 1e-5).points if len(starts) else starts
-
-
-def _ranked(theta: Array, values: Array) -> Array:
-    """By value, one of each minimum. What has collapsed to a constant model comes last."""
-    values = values + (abs(theta[..., :-1]).max(axis=(1, 2)) < 0.1)
-    order = np.argsort(values, kind="stable")
-    return theta[order[np.append(True, np.diff(values[order]) > 1e-5)]]
-
-
-def _sharpened(objective: Objective, theta: Array, rows: int) -> Array:
-    """Make the step steeper while that saves more rows than the model's free weights could by chance."""
-
-    def errors(theta: Array) -> float:
-        return rows * float((objective.margins(theta)[0] <= 0) @ objective.sample.weights)
-
-    before = errors(theta)
-    for _ in range(4):
-        objective = replace(objective, ridge=objective.ridge / 16)
-        chance = np.count_nonzero(abs(theta) > 1e-3) - 2 + np.sqrt(before)
-        if before < chance:
-            break
-        sharper = descend(objective, 2 * theta, 30, 1e-6).points
-        if (after := errors(sharper)) > before - chance:
-            break
-        theta, before = sharper, after
-    return theta
 
 
 def _choose_rho(sample: Sample, theta: Array, strength: float) -> float:
@@ -181,7 +104,7 @@ def _choose_rho(sample: Sample, theta: Array, strength: float) -> float:
     √errors is the noise in the count of errors, so the loss differs from the robust error by less than the
     sample can tell. That makes ρ follow the margins that the data allows, and shrink like 1/√n or faster.
     """
-    margins = Objective(sample, _STEP, strength, normalised=True).margins(theta)[0]
+    margins = Objective(sample, STEP, strength, normalised=True).margins(theta)[0]
     rows = sample.problem.X.shape[0]
     safe = np.flatnonzero((margins > 0) & (margins < 1e11))
     if not len(safe):

@@ -45,8 +45,8 @@ def screened_starts(sample: Sample, strength: float, random: np.random.Generator
     """For two classes: the best of the single features, and of the lines through two random rows."""
     problem = sample.problem
     width = problem.shape[1]
-    sums = [dense(block.Z @ block.weights) / block.weights.sum() * (2 * block.label - 1) for block in sample]
-    gap = np.sum(sums, axis=0)
+    totals = sample.class_weights + 1e-300
+    gap = sum(sample.map(lambda block: block.Z @ block.weights * (2 * block.label - 1) / totals[block.label]))
     features = np.argsort(-abs(gap))[:_SCREENED]
     singles = np.zeros((len(features), 1, width))
     singles[np.arange(len(features)), 0, features] = np.sign(gap[features])

@@ -9,20 +9,19 @@ import numpy as np
 import pandas as pd
 from sklearn.base import clone
 
-import rhobust
-from rhobust.arrays import Array, is_sparse
+from rhobust.arrays import Array
 from rhobust.errors import InputError, listing
 from rhobust.estimators import MAX_CLASSES, MajorityClassWarning
 from rhobust.evaluation.judge import evaluate
 from rhobust.labels import class_weights, label_vector
 from rhobust.linear.estimator import RobustLinearClassifier
 from rhobust.losses import Logistic, Loss
-from rhobust.tabular.classifier import TableClassifier
-from rhobust.tabular.encoder import identifier_like, with_numbers
+from rhobust.tabular.encoder import identifier_like
 from rhobust.threat import Threat, default_threat
 from rhobust.workflow.advice import advice
 from rhobust.workflow.assessment import Assessment, sample_floor
-from rhobust.workflow.split import held_out, take
+from rhobust.workflow.choice import choose, fit_copy, network_like
+from rhobust.workflow.split import held_out, rows_of, take
 
 MODELS = ("linear", "mlp", "auto")
 
@@ -49,11 +48,12 @@ def compare(
         model: "linear", "mlp", or "auto", which chooses between the two on a part of the training rows.
         test_size: the share of rows held out. Identical rows never fall on both sides.
         refit: whether the returned model is fitted again on all rows. The figures are then not its own.
+        n_jobs: as for ``RobustLinearClassifier``.
         progress: is told each step as it begins.
     """
     if model not in MODELS:
         raise InputError(f"The model must be one of {listing(MODELS)}, not {model!r}.")
-    X = with_numbers(X) if isinstance(X, pd.DataFrame) else X.tocsr() if is_sparse(X) else np.asarray(X)
+    X = rows_of(X)
     y, threat = label_vector(y, X.shape[0]), threat or default_threat()
     labels, classes = pd.factorize(y)
     if len(classes) < 2:
@@ -77,16 +77,18 @@ def compare(
         warnings.simplefilter("ignore", MajorityClassWarning)  # the verdict says it
         if model == "auto":
             progress("Choosing between a linear model and a network")
-            model, reason = _choose(linear, X_train, y[train], labels[train], random_state)
+            model, reason = choose(linear, X_train, y[train])
             notes.append(reason)
-        chosen = linear if model == "linear" else _network(linear)
+        chosen = linear if model == "linear" else network_like(linear)
         progress("Fitting the robust model")
-        fitted = _fit(chosen, X_train, y[train])
+        fitted = fit_copy(chosen, X_train, y[train])
         notes += dict.fromkeys(str(warning.message) for warning in caught if warning.category is UserWarning)
         progress("Fitting convex adversarial training")
-        rivals = {"convex": _fit(clone(linear).set_params(loss=Logistic(), supremum=True), X_train, y[train])}
+        rivals = {
+            "convex": fit_copy(clone(linear).set_params(loss=Logistic(), supremum=True), X_train, y[train])
+        }
         progress("Fitting ordinary logistic regression")
-        rivals["ordinary"] = _fit(
+        rivals["ordinary"] = fit_copy(
             clone(linear).set_params(loss=Logistic(), supremum=False), X_train, y[train]
         )
         weights = class_weights(class_weight, *np.unique(y[train], return_counts=True))
@@ -98,7 +100,7 @@ def compare(
         floor = sample_floor(report)
         if refit:
             progress("Fitting again on all rows")
-        final = _fit(chosen, X, y) if refit else fitted
+        final = fit_copy(chosen, X, y) if refit else fitted
     final.fitted_on_ = (
         f"all {len(y):,} rows; the held-out figures are those of a model fitted on {len(train):,} of them"
         if refit
@@ -106,41 +108,6 @@ def compare(
     )
     notes += advice(X, threat, identifiers)
     return Assessment(final, report, notes, baselines, floor, weights, train, test, judged=fitted)
-
-
-def _fit(estimator: Any, X: Any, y: Array) -> Any:
-    return (TableClassifier(estimator) if isinstance(X, pd.DataFrame) else clone(estimator)).fit(X, y)
-
-
-def _network(linear: RobustLinearClassifier) -> Any:
-    if not linear.supremum:
-        raise InputError("A network is always trained on the worst case. Leave out --plain (supremum=False).")
-    shared = {"loss": linear.loss, "class_weight": linear.class_weight, "random_state": linear.random_state}
-    return rhobust.RobustMLPClassifier(linear.threat, **shared)
-
-
-def _choose(linear: RobustLinearClassifier, X: Any, y: Array, labels: Array, seed: int) -> tuple[str, str]:
-    """Which kind of model certifies more rows that it has not seen, and a sentence that says so."""
-    assert linear.threat is not None
-    if is_sparse(X) or linear.threat.flips or linear.threat.lies:
-        return (
-            "linear",
-            "Chose the linear model, because networks take neither sparse rows nor flips or lies.",
-        )
-    kinds = {"linear": linear, "mlp": _network(linear)}
-    out = held_out(X, labels, 0.25, np.random.default_rng(seed + 1))
-    inner, outer = np.flatnonzero(~out), np.flatnonzero(out)
-    errors = {}
-    for kind, estimator in kinds.items():
-        fitted = _fit(estimator, take(X, inner), y[inner])
-        report = evaluate(fitted, take(X, outer), y[outer], attack=False, progress=False)
-        weights = class_weights(linear.class_weight, *np.unique(y[inner], return_counts=True))[report.labels]
-        errors[kind] = np.average(~report.outcome.safe, weights=weights)  # type: ignore[operator]
-    best = "mlp" if errors["mlp"] < errors["linear"] else "linear"
-    return best, (
-        f"Chose the {'network' if best == 'mlp' else 'linear model'} on a quarter of the training rows, where the "
-        f"network's certified error was {errors['mlp']:.1%} and the linear model's {errors['linear']:.1%}."
-    )
 
 
 def _constant(like: Any, y: Array, weights: Array) -> Any:

@@ -7,6 +7,7 @@ import pandas as pd
 
 from rhobust.arrays import Array, is_sparse
 from rhobust.errors import InputError
+from rhobust.tabular.encoder import with_numbers
 
 
 def held_out(X: Any, labels: Array, share: float, random: np.random.Generator) -> Array:
@@ -25,6 +26,22 @@ def held_out(X: Any, labels: Array, share: float, random: np.random.Generator) -
     if not chosen.any():
         raise InputError("There are too few different rows to hold any out. Each class needs at least two.")
     return chosen[groups]
+
+
+def folds(X: Any, labels: Array, count: int, random: np.random.Generator) -> Array:
+    """A fold number per row, with the classes in proportion and identical rows together."""
+    if count < 2:
+        raise InputError(f"Cross-validation needs at least 2 folds, not {count}.")
+    numbers, left = np.zeros(len(labels), dtype=int), np.arange(len(labels))
+    for fold in range(count - 1, 0, -1):
+        out = held_out(take(X, left), labels[left], 1 / (fold + 1), random)
+        numbers[left[out]], left = fold, left[~out]
+    return numbers
+
+
+def rows_of(X: Any) -> Any:
+    """X as something that rows can be taken from: a DataFrame, a CSR matrix or an array."""
+    return with_numbers(X) if isinstance(X, pd.DataFrame) else X.tocsr() if is_sparse(X) else np.asarray(X)
 
 
 def take(X: Any, rows: Array) -> Any:

@@ -1,0 +1,73 @@
+"""``python -m benchmarks DATA [NAME ...]``: print each table, and write the tables and plots to build/benchmarks."""
+
+import argparse
+import os
+import warnings
+from pathlib import Path
+
+import pandas as pd
+from matplotlib.figure import Figure
+
+from benchmarks import errors, networks, speed
+from rhobust.plots.style import BLUE, GREY, ORANGE, save, tidy
+
+BENCHMARKS = {
+    run.__name__: run
+    for run in (
+        *(errors.tables, errors.mnist_pairs, errors.several_classes, errors.spam, errors.table_networks),
+        *(networks.training, networks.epoch, networks.evaluation, networks.vnncomp),
+        *(speed.linear_fit, speed.linear_evaluation, speed.floor, speed.scale, speed.commands),
+    )
+}
+OUT = Path("build/benchmarks")
+
+
+def markdown(frame: pd.DataFrame) -> str:
+    lines = [
+        ["", *frame.columns],
+        ["---"] * (frame.shape[1] + 1),
+        *frame.astype(str).reset_index().to_numpy(),
+    ]
+    return "".join(f"| {' | '.join(line)} |\n" for line in lines)
+
+
+def plot(name: str, frame: pd.DataFrame) -> None:
+    """Bars for the table suite's gains, and for any table of speeds."""
+    figure = Figure(figsize=(8, 1 + 0.3 * len(frame)), layout="constrained")
+    axes, frame = figure.subplots(), frame[::-1]
+    if name == "tables":
+        gains = frame.convex - frame.rhobust
+        axes.barh(frame.index, gains, color=[BLUE if gain >= 0 else ORANGE for gain in gains])
+        axes.set_xlabel("points of held-out robust error saved over convex training")
+    elif "times faster" in frame:
+        axes.bar_label(
+            axes.barh(frame.index, frame["times faster"] - 1, left=1, color=BLUE),
+            frame["times faster"],
+            padding=3,
+        )
+        axes.axvline(1, color=GREY)
+        axes.set(xscale="log", xlabel="times faster than the peer", xmargin=0.15)
+    else:
+        return
+    tidy(axes)
+    save(figure, OUT / f"{name}.png")
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("data", type=Path, help="the data folder")
+    parser.add_argument("names", nargs="*", help=f"by default all of: {', '.join(BENCHMARKS)}")
+    arguments = parser.parse_args()
+    if not (arguments.data / "tables").is_dir() or set(arguments.names) - BENCHMARKS.keys():
+        parser.error("give a data folder laid out as in docs/benchmarks.md, and names from --help")
+    OUT.mkdir(parents=True, exist_ok=True)
+    os.environ |= {"PYTHONWARNINGS": "ignore", "TQDM_DISABLE": "1"}
+    warnings.simplefilter("ignore")
+    for name in arguments.names or BENCHMARKS:
+        frame = BENCHMARKS[name](arguments.data)
+        (OUT / f"{name}.md").write_text(markdown(frame), encoding="utf-8")
+        plot(name, frame)
+        print(f"{name}: {BENCHMARKS[name].__doc__}\n\n{markdown(frame)}", flush=True)
+
+
+main()
