@@ -5,19 +5,15 @@ from pathlib import Path
 import numpy as np
 import pandas as pd
 from joblib import Parallel, delayed
+from sklearn.linear_model import LogisticRegression
 from sklearn.model_selection import StratifiedKFold, train_test_split
 
 import rhobust
 from benchmarks import data
-from rhobust import RobustLinearClassifier, Threat, evaluate, losses
+from rhobust import RobustLinearClassifier, Threat, evaluate
 from rhobust.workflow.choice import choose
 
 THREATS = [Threat(r) for r in (0.02, 0.05, 0.1)] + [Threat(r, 2) for r in (0.05, 0.1, 0.2)]
-LINEAR = {
-    "rhobust": {},
-    "convex": {"loss": losses.Logistic()},
-    "ordinary": {"loss": losses.Logistic(), "supremum": False},
-}
 
 
 def _error(model, X, y) -> float:
@@ -26,9 +22,12 @@ def _error(model, X, y) -> float:
 
 def _linear(threat, X, y, X_test, y_test) -> dict[str, float]:
     models = {
-        name: RobustLinearClassifier(threat, random_state=0, **options) for name, options in LINEAR.items()
+        "rhobust": RobustLinearClassifier(threat, random_state=0),
+        "convex": RobustLinearClassifier(threat, loss=losses.Logistic(), random_state=0),
+        "ordinary": LogisticRegression(max_iter=1000),
     }
-    return {name: _error(model.fit(X, y), X_test, y_test) for name, model in models.items()}
+    reports = {name: evaluate(model.fit(X, y), X_test, y_test, threat) for name, model in models.items()}
+    return {name: 100 * report.certified_error for name, report in reports.items()}
 
 
 def _networks(threat, X, y, X_test, y_test) -> dict[str, float]:

@@ -13,7 +13,7 @@ class MissingTorchError(ImportError):
     """Networks were asked for, and PyTorch is not installed."""
 
     def __str__(self) -> str:
-        return "Networks need PyTorch. Install rhobust[torch]: pip install '.[torch]' in the checkout, or pip install torch."
+        return "Networks need PyTorch, the extra rhobust[torch]. Run `pip install torch`."
 
 
 def listing(items: Iterable[Any], most: int = 8) -> str:

@@ -44,13 +44,40 @@ def with_statistics(norm):
 
 
 NETWORKS = {
-    "dense": lambda: ((6,), nn.Sequential(nn.Linear(6, 12), nn.ReLU(True), nn.Dropout(), nn.Linear(12, 9), nn.ReLU(), nn.Linear(9, 3))),
-    "norm": lambda: ((6,), nn.Sequential(with_statistics(nn.BatchNorm1d(6)), nn.Linear(6, 8), nn.Linear(8, 8), nn.ReLU(), nn.Linear(8, 3), nn.ReLU())),
-    "images": lambda: ((1, 12, 12), nn.Sequential(
-        nn.Conv2d(1, 3, 3, padding=1), with_statistics(nn.BatchNorm2d(3)), nn.ReLU(), nn.Conv2d(3, 4, 3, 2, 2, dilation=2), nn.ReLU(),
-        nn.Conv2d(4, 4, 3, padding="same"), nn.ReLU(), nn.AdaptiveAvgPool2d(2), nn.Flatten(), nn.Linear(16, 3))),
+    "dense": lambda: (
+        (6,),
+        nn.Sequential(
+            nn.Linear(6, 12), nn.ReLU(True), nn.Dropout(), nn.Linear(12, 9), nn.ReLU(), nn.Linear(9, 3)
+        ),
+    ),
+    "norm": lambda: (
+        (6,),
+        nn.Sequential(
+            with_statistics(nn.BatchNorm1d(6)),
+            nn.Linear(6, 8),
+            nn.Linear(8, 8),
+            nn.ReLU(),
+            nn.Linear(8, 3),
+            nn.ReLU(),
+        ),
+    ),
+    "images": lambda: (
+        (1, 12, 12),
+        nn.Sequential(
+            nn.Conv2d(1, 3, 3, padding=1),
+            with_statistics(nn.BatchNorm2d(3)),
+            nn.ReLU(),
+            nn.Conv2d(3, 4, 3, 2, 2, dilation=2),
+            nn.ReLU(),
+            nn.Conv2d(4, 4, 3, padding="same"),
+            nn.ReLU(),
+            nn.AdaptiveAvgPool2d(2),
+            nn.Flatten(),
+            nn.Linear(16, 3),
+        ),
+    ),
     "written": lambda: ((2, 14, 14), Written()),
-}  # fmt: skip
+}
 
 
 def case(name, norm, seed):

@@ -40,46 +40,38 @@ def paper(
                     save(figure, out / f"{name}.{kind}")
     if json:
         return print_json(summary)
-    say(
-        f"Computed by {f'Monte Carlo on {samples:,} samples' if samples else 'quadrature'}; the paper's figures are in brackets."
-    )
-    figures = ("adversarial_risk", "surrogate_risk", "angle")
+    method = f"Monte Carlo on {samples:,} samples" if samples else "quadrature"
+    say(f"Computed by {method}; the paper's figures are in brackets.")
     for case, title in _TITLES.items():
-        own, rows = result.estimator[case], result.tables[case]
-        lines = [
-            (
-                name,
-                *(_beside(row, key) for key in figures),
-                *("yes" if row[key] else "no" for key in ("calibrated", "consistent")),
-            )
-            for name, row in rows.items()
-        ]
-        lines.append(
-            (
-                f"rhobust on {own['rows']:,} samples",
-                f"{own['adversarial_risk']:.4f}",
-                "",
-                f"{own['angle']:.4f}",
-                "",
-                "",
-            )
+        _print_case(
+            f"{title}, where the best adversarial risk is {result.best[case][0]:.4f}",
+            summary[case],
+            result.estimator[case],
         )
-        header = ("loss", "adversarial risk", "surrogate risk", "angle", "calibrated", "consistent")
-        print_table(
-            f"{title}, where the best adversarial risk is {result.best[case][0]:.4f}", [header, *lines]
-        )
-        for name, row in rows.items():
-            if "angle_range" in row:
-                low, high = row["angle_range"]
-                say(
-                    f"Every angle in [{low:.3f}, {high:.3f}] minimises {name}; the worst has adversarial risk {row['worst_minimizer_risk']:.3f}."
-                )
     say(
         "",
-        "The paper calls the ramp calibrated. It is so only where ‖x‖ = 1: see `rhobust audit 'ramp(0.2)' --plain --radius 0.1`.",
+        "The paper calls the ramp calibrated. It is so only where ‖x‖ = 1: "
+        "see `rhobust audit 'ramp(0.2)' --plain --radius 0.1`.",
         "rhobust's row is the default estimator's true risk, as a mean over ten samples.",
         f"Figures 2 and 3 are in {out}." if out else "Give --out DIR to draw Figures 2 and 3.",
     )
+
+
+def _print_case(title: str, rows: dict[str, dict[str, Any]], own: dict[str, Any]) -> None:
+    lines = [["loss", "adversarial risk", "surrogate risk", "angle", "calibrated", "consistent"]]
+    for name, row in rows.items():
+        figures = [_beside(row, key) for key in ("adversarial_risk", "surrogate_risk", "angle")]
+        lines.append([name, *figures, *("yes" if row[key] else "no" for key in ("calibrated", "consistent"))])
+    lines.append(
+        [f"rhobust on {own['rows']:,} samples", f"{own['adversarial_risk']:.4f}", "", f"{own['angle']:.4f}"]
+    )
+    print_table(title, lines)
+    for name, row in rows.items():
+        if "angle_range" in row:
+            (low, high), worst = row["angle_range"], row["worst_minimizer_risk"]
+            say(
+                f"Every angle in [{low:.3f}, {high:.3f}] minimises {name}; the worst has adversarial risk {worst:.3f}."
+            )
 
 
 def _beside(row: dict[str, Any], key: str) -> str:

@@ -85,6 +85,7 @@ def _assess_estimator(
     model: Any, X: Any, y: Any, threat: Threat, options: dict
 ) -> tuple[Array, Array, Outcome, list[Any]]:
     names = getattr(model, "columns_", None) or list(getattr(model, "feature_names_in_", ())) or None
+    layout: Layout | None
     if isinstance(model, TableClassifier):
         layout, scorer = model.encoder_.layout_.marking(as_table(X, names)), _layers(model.estimator_)
     elif type(model) is Pipeline:
@@ -94,30 +95,17 @@ def _assess_estimator(
     else:
         layout, scorer = None, _layers(model)
 
-    decode: Callable[[Matrix], Any]
-    if layout is not None:
-        table, stated = as_table(X, layout.names), threat
-        matrix, names, threat = layout.encode(table), layout.encoded_names(), layout.encode_threat(threat)
+    frozen_text = []
+    if layout is None:
+        matrix, names, decode = _numbers(X, names)
+    else:
+        matrix, names, decode = _encoded(X, layout)
+        frozen_text, threat = (
+            [] if threat.lies else _open_to_lies(layout, threat),
+            layout.encode_threat(threat),
+        )
         weights, offsets = scorer[0]  # markers of gaps that training never saw have no weight
         scorer[0] = np.pad(weights, [(0, 0), (0, layout.width - weights.shape[1])]), offsets
-        frozen_text = [] if stated.lies else _open_to_lies(layout, stated)
-
-        def decode(moved: Matrix) -> Any:
-            decoded = layout.decode(table, moved)
-            return decoded if hasattr(X, "columns") else decoded.to_numpy()
-    else:
-        names = names or (list(X.columns) if hasattr(X, "columns") else None)
-        chosen = select_columns(X, names) if names and hasattr(X, "columns") else X
-        matrix, frozen_text = (
-            canonical(check_array(chosen, accept_sparse="csr", dtype=FLOATS, input_name="X")),
-            [],
-        )
-
-        def decode(moved: Matrix) -> Any:
-            if not isinstance(X, pd.DataFrame):
-                return moved
-            return pd.concat([pd.DataFrame(moved, X.index, names), X.drop(columns=names)], axis=1)[X.columns]
-
     if matrix.shape[1] != scorer[0][0].shape[1]:
         raise InputError(
             f"X has {matrix.shape[1]} features, but the model was fitted on {scorer[0][0].shape[1]}."
@@ -139,6 +127,31 @@ def _assess_estimator(
 
         outcome = assess_layers(scorer, matrix, labels, region, movers, **options)
     return classes, labels, outcome.decoded(decode), frozen_text
+
+
+def _numbers(X: Any, names: list[Any] | None) -> tuple[Matrix, list[Any] | None, Callable]:
+    """X as a matrix in the model's order, its columns' names, and the way back for attacked rows."""
+    if hasattr(X, "columns"):
+        names = names or list(X.columns)
+    chosen = select_columns(X, names) if names and hasattr(X, "columns") else X
+
+    def decode(moved: Matrix) -> Any:
+        if not isinstance(X, pd.DataFrame):
+            return moved
+        return pd.concat([pd.DataFrame(moved, X.index, names), X.drop(columns=names)], axis=1)[X.columns]
+
+    return canonical(check_array(chosen, accept_sparse="csr", dtype=FLOATS, input_name="X")), names, decode
+
+
+def _encoded(X: Any, layout: Layout) -> tuple[Matrix, list[Any], Callable]:
+    """The same for a table with text or missing cells."""
+    table = as_table(X, layout.names)
+
+    def decode(moved: Matrix) -> Any:
+        decoded = layout.decode(table, moved)
+        return decoded if hasattr(X, "columns") else decoded.to_numpy()
+
+    return layout.encode(table), layout.encoded_names(), decode
 
 
 def _layers(model: Any) -> list[tuple[Array, Array]]:

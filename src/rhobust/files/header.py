@@ -39,64 +39,58 @@ def position(target: str, width: int) -> int | None:
 def find_grid(cells: Cells, target: str | None, known: Sequence[str], header: bool | None) -> Grid:
     """The table in ``cells``. A row that holds the target's name, or ``known`` names, is the header."""
     filled, extent = cells.filled()
-    rows = np.flatnonzero(filled)
-    if not len(rows):
+    if not filled.any():
         raise InputError("It is empty.")
+    rows, headed = _table_rows(cells, filled, extent, target, known, header)
+    _check_lengths(cells, rows, extent, headed)
+    body = rows[headed:]
+    if not len(body):
+        raise InputError("It has a header but no rows.")
+    names = cells.row(rows[0]) if headed else []
+    columns: dict[str, pa.Array] = {}
+    for place in range(extent[rows].max()):
+        name, column = " ".join(names[place].split()) if place < len(names) else "", cells.column(place, body)
+        if name in columns:
+            raise InputError(f"Columns share a name: {name!r}. Rename them.")
+        if (
+            name or (cells.separator and not headed) or any(column.unique().to_pylist())
+        ):  # else it is a margin
+            columns[name or f"column_{len(columns) + 1}"] = column
+    passed = cells.lines[np.setdiff1d(np.flatnonzero(filled), rows, assume_unique=True)]
+    notes = [f"Passed over as a title, remark or total: line {listing(passed)}."] if len(passed) else []
+    return Grid(columns, cells.lines[body], headed, notes)
+
+
+def _table_rows(
+    cells: Cells, filled: Array, extent: Array, target: str | None, known: Sequence[str], header: bool | None
+) -> tuple[Array, bool]:
+    """The rows between any titles and any closing remarks, and whether the first of them is a header."""
+    rows = np.flatnonzero(filled)
     usual = np.quantile(filled[rows], 0.5, method="higher")
     wanted = {plain(name) for name in [*known, *([target] if target and not spells_number(target) else [])]}
     full = [row for row in rows[:_TITLE_ROWS] if filled[row] > min(usual / 2, usual - 1)] or [rows[0]]
-    named = [row for row in full if wanted & set(map(plain, cells.row(row)))] if header is not False else []
+    named = [row for row in full if header is not False and wanted & set(map(plain, cells.row(row)))]
     first = (named or full)[0]
-    notes, skipped, rows = [], rows[rows < first].tolist(), rows[rows >= first]
+    above, rows = rows[rows < first], rows[rows >= first]
     while usual > 2 and len(rows) > 1 and _is_remark(cells, rows[-1], filled):
-        skipped, rows = [*skipped, rows[-1]], rows[:-1]
-    headed = (
-        bool(named)
-        or header
-        or (header is None and _has_header(cells, rows, target, int(extent[rows].max())))
-    )
-    if not headed:  # sparse first rows are data, unless they are a title
-        data = [
-            row
-            for row in skipped
-            if row < first
-            and not _is_remark(cells, row, filled)
-            and cells.lengths[row] == cells.lengths[first]
-        ]
-        skipped, rows = [row for row in skipped if row not in data], np.concatenate([data, rows]).astype(int)
-    if skipped:
-        notes.append(
-            f"Passed over as a title, remark or total: line {listing(np.sort(cells.lines[skipped]))}."
-        )
+        rows = rows[:-1]
+    if named or header or (header is None and _has_header(cells, rows, target, int(extent[rows].max()))):
+        return rows, True
+    as_long = above[
+        cells.lengths[above] == cells.lengths[first]
+    ]  # rows with many gaps, unless they are titles
+    return np.append([row for row in as_long if not _is_remark(cells, row, filled)], rows).astype(int), False
 
-    width = int(extent[rows].max())
-    expected = int(extent[first] if headed else np.quantile(extent[rows], 0.9, method="lower"))
-    usual_length = int(np.median(cells.lengths[rows]))
-    for row in rows[
-        (cells.lengths[rows] < expected)
-        | (extent[rows] > max(cells.lengths[first] if headed else usual_length, expected))
-    ]:
+
+def _check_lengths(cells: Cells, rows: Array, extent: Array, headed: bool) -> None:
+    """Refuse a row that is cut short, or that has something beyond the last column."""
+    least = int(extent[rows[0]] if headed else np.quantile(extent[rows], 0.9, method="lower"))
+    most = max(least, cells.lengths[rows[0]] if headed else np.median(cells.lengths[rows]))
+    for row in rows[(cells.lengths[rows] < least) | (extent[rows] > most)]:
         raise InputError(
-            f"Line {cells.lines[row]} has {cells.lengths[row]} cells, but the table has {expected} columns. "
+            f"Line {cells.lines[row]} has {cells.lengths[row]} cells, but the table has {least} columns. "
             "Mend the line or, if the separator was mistaken, give --separator."
         )
-    names = cells.row(first) + [""] * width if headed else [""] * width
-    body = rows[1:] if headed else rows
-    if not len(body):
-        raise InputError("It has a header but no rows.")
-    found = [(" ".join(name.split()), cells.column(place, body)) for place, name in enumerate(names[:width])]
-    found = [
-        (name, column)
-        for name, column in found
-        if name or (not headed and cells.separator) or any(column.unique().to_pylist())
-    ]
-    titles = [name or f"column_{place}" for place, (name, _) in enumerate(found, start=1)]
-    if twice := sorted(
-        {name for name in titles if titles.count(name) > 1} if len(set(titles)) < len(titles) else ()
-    ):
-        raise InputError(f"Columns share a name: {listing(twice)}. Rename them.")
-    columns = {title: column for title, (_, column) in zip(titles, found, strict=True)}
-    return Grid(columns, cells.lines[body], bool(headed), notes)
 
 
 def _is_remark(cells: Cells, row: int, filled: Array) -> bool:
@@ -109,10 +103,9 @@ def _is_remark(cells: Cells, row: int, filled: Array) -> bool:
 def _has_header(cells: Cells, rows: Array, target: str | None, width: int) -> bool:
     """Whether the first row is unlike the others: words above numbers, or a label that no other row has."""
     top, words, numbers = cells.row(rows[0]), 0, 0
-    for place, cell in enumerate(top[:200]):
-        if cell.lower() not in MISSING and Spelling(
-            "", cells.column(place, rows[1:50])
-        ).is_number.sum() * 2 >= min(len(rows), 50):
+    for at, cell in enumerate(top[:200]):
+        below = Spelling("", cells.column(at, rows[1:50])).is_number
+        if cell.lower() not in MISSING and 2 * below.sum() > len(below):
             words, numbers = words + (not spells_number(cell)), numbers + spells_number(cell)
     place = None if target is None else position(target, width)
     if place is None or place >= len(top):

@@ -31,8 +31,8 @@ def unseen_categories(model: Any, X: Any) -> list[str]:
     """A note for each text column with values that the model has no weight for."""
     notes = []
     for column in model.encoder_.layout_.columns if isinstance(model, TableClassifier) else ():
-        values = X[column.name].dropna() if column.categories else None
-        if values is not None and len(unseen := values[~values.isin(column.categories)]):
+        values = X[column.name].dropna()
+        if column.categories and len(unseen := values[~values.isin(column.categories)]):
             notes.append(
                 f"In {column.name!r}, {len(unseen):,} rows hold a rare or unseen category "
                 f"({listing(unseen.unique(), 3)}), which counts as {column.categories[column.fill]!r}."

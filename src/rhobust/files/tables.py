@@ -1,7 +1,5 @@
 """Reading a table from CSV, TSV, Excel, Parquet or svmlight."""
 
-import io
-import re
 from collections.abc import Sequence
 from dataclasses import replace
 from pathlib import Path
@@ -9,19 +7,16 @@ from pathlib import Path
 import numpy as np
 import pandas as pd
 import pyarrow as pa
-from scipy import sparse
+import pyarrow.compute as pc
 
 from rhobust.errors import InputError, choices, listing
 from rhobust.files.cells import as_text, decoded, delimited, spreadsheet
 from rhobust.files.header import Grid, find_grid
+from rhobust.files.svmlight import is_svmlight, read_svmlight
 from rhobust.files.table import Source, Table, column_named
 from rhobust.files.values import is_missing, parse_columns, plain, respelled
 
 _SPREADSHEETS = (".xlsx", ".xlsm", ".xlsb", ".xls", ".ods")
-_SVMLIGHT = re.compile(
-    r"(\s*#.*\n|\s*[+-]?[\d.]+\s*\n)*\s*([+-]?[\d.]+\s+)?(qid:\d+\s+)?\d+:[-+\d.eE]+(\s+\d+:[-+\d.eE]+)*\s*(#.*)?(\n|$)"
-)
-MAX_SPARSE_FEATURES = 20_000_000
 
 
 def read_table(
@@ -55,25 +50,22 @@ def read_table(
         target = like.target
     known = [name for name in like.columns if like.headed] if like else []
     try:
-        notes, mark = [], ""
+        notes: list[str] = []
         if path.suffix.lower() in (".parquet", ".pq"):
-            grid = _parquet(path)
+            grid, mark = _parquet(path), ""
         else:
             if path.suffix.lower() in _SPREADSHEETS:
                 cells, notes = spreadsheet(path, sheet)
-            elif _SVMLIGHT.match((content := decoded(path, encoding))[:1_000_000]):
-                return _svmlight(content, like, ignore)
-            else:
+            elif not is_svmlight(content := decoded(path, encoding)):
                 cells = delimited(content, separator)
-            grid, mark = (
-                find_grid(
-                    cells,
-                    None if like and not like.headed and target == like.target else target,
-                    known,
-                    header,
-                ),
-                cells.separator,
-            )
+            elif ignore or text:
+                raise InputError(
+                    "An svmlight file has no named columns, so --ignore and --text do not apply."
+                )
+            else:
+                return read_svmlight(content, like)
+            made_up = like and not like.headed and target == like.target  # no header will hold this name
+            grid, mark = find_grid(cells, None if made_up else target, known, header), cells.separator
         if like is not None:
             grid = _named_like(grid, like, header)
         table = _table(grid, target if labelled else None, labelled, like, ignore, text, decimal, mark)
@@ -129,12 +121,10 @@ def _table(
             raise InputError(f"The target {target!r} holds no labels.")
         if unlabelled.any():
             notes.append(
-                f"Left out {unlabelled.sum():,} rows without a label: line {listing(lines[unlabelled])}."
+                f"Rows without a label are left out ({unlabelled.sum():,}): line {listing(lines[unlabelled])}."
             )
-            lines, columns = (
-                lines[~unlabelled],
-                {name: cells.filter(~unlabelled) for name, cells in columns.items()},
-            )
+            columns = {name: cells.filter(~unlabelled) for name, cells in columns.items()}
+            lines = lines[~unlabelled]
         y = respelled(labels.filter(~unlabelled).to_pandas()).to_numpy(dtype=str)
     left_out = {target, *(column_named(name, names) for name in ignore)}
     used = list(like.kinds) if like else [name for name in names if name not in left_out]
@@ -173,7 +163,6 @@ def _texts(cells: pa.Array) -> pa.Array:
 
 
 def _parquet(path: Path) -> Grid:
-    import pyarrow.compute as pc
     import pyarrow.parquet
 
     try:
@@ -199,36 +188,3 @@ def _parquet(path: Path) -> Grid:
     if not table.num_rows:
         raise InputError("It has no rows.")
     return Grid(columns, np.arange(1, table.num_rows + 1), True, [])
-
-
-def _svmlight(content: str, like: Source | None, ignore: Sequence[str]) -> Table:
-    from sklearn.datasets import load_svmlight_file
-
-    if ignore or (like is not None and like.indices is None):
-        raise InputError("An svmlight file has no named columns, so it does not suit --ignore or this model.")
-    rows = [
-        (number, line)
-        for number, raw in enumerate(content.splitlines(), 1)
-        if (line := raw.partition("#")[0].strip())
-    ]
-    labels = [line.split(None, 1)[0] for _, line in rows]
-    body = "\n".join(
-        line if ":" not in label else f"0 {line}" for (_, line), label in zip(rows, labels, strict=True)
-    )
-    try:
-        X = load_svmlight_file(io.BytesIO(body.encode()), zero_based=True)[0]
-    except (ValueError, OverflowError) as error:
-        raise InputError(f"It cannot be read as svmlight: {error}") from None
-    lines = np.array([number for number, _ in rows])
-    for cell in np.flatnonzero(~np.isfinite(X.data)):
-        raise InputError(
-            f"Line {lines[np.searchsorted(X.indptr, cell, 'right') - 1]} holds a value that is not finite."
-        )
-    first, stop = like.indices if like and like.indices else (int(X.indices.all()), X.shape[1])
-    if stop > MAX_SPARSE_FEATURES:
-        raise InputError(f"It has {stop:,} features, and the limit is {MAX_SPARSE_FEATURES:,}.")
-    unknown = len(np.unique(X.indices[(X.indices < first) | (X.indices >= stop)]))
-    X = sparse.csr_array((X.data, X.indices, X.indptr), (X.shape[0], max(stop, X.shape[1])))[:, first:stop]
-    notes = [f"{unknown:,} features are unknown to the model, and have no weight."] if unknown else []
-    y = respelled(pd.Series(labels)).to_numpy(dtype=str)
-    return Table(X, y, lines, Source(indices=(first, stop)), notes)

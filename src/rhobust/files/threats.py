@@ -39,7 +39,9 @@ def build_threat(settings: dict[str, Any], table: Table, model: Any = None) -> T
 
     A radius such as "5%" is a share of each feature's range. With a model, ranges are those of its training.
     """
-    changes = {key: settings[key] for key in ("norm", "scale", "flips", "lies") if key in settings}
+    changes: dict[str, Any] = {
+        key: settings[key] for key in ("norm", "scale", "flips", "lies") if key in settings
+    }
     if "radius" in settings:
         text = str(settings["radius"]).strip()
         share = text.endswith("%")

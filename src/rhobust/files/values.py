@@ -140,7 +140,7 @@ def _numbers(
         bad = _unclear(spelling) | (spelling.is_number & np.isnan(values))
         if not marks and separator != ";":  # 1.234 is then a decimal, as nearly everywhere
             bad &= pc.match_substring(spelling.cells, ",").to_numpy(zero_copy_only=False)
-    for row in np.flatnonzero(bad):
+    for row in np.flatnonzero(bad).tolist():
         raise InputError(
             f"In column {spelling.name!r}, {place(row)} has {spelling.cells[row].as_py()!r}, and the decimal mark "
             "is unclear or does not fit it. Write all numbers one way, and give --decimal . or --decimal ,"

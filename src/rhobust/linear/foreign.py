@@ -84,7 +84,8 @@ def _follow(step: Any, columns: list[int | None] | None, usage: Usage) -> list[i
     if kind is Pipeline:
         return _follow_all([part for _, part in step.steps], columns, usage)
     if kind in _AFFINE and not getattr(step, "clip", False):
-        return usage.compute_with(columns)
+        usage.compute_with(columns)
+        return None
     if isinstance(step, SelectorMixin) and kind.__module__.startswith("sklearn."):
         return columns and [columns[kept] for kept in step.get_support(indices=True)]
     if kind is impute.SimpleImputer and str(step.missing_values) in ("nan", "None", "<NA>"):
@@ -120,6 +121,7 @@ def _follow_branches(step: Any, columns: list[int | None], usage: Usage) -> list
         picked = np.ravel(positions.loc[chosen] if named else positions.to_numpy()[chosen])
         result = _follow(branch, [columns[position] for position in picked], usage)
         if name in (step.transformer_weights or ()):
-            result = usage.compute_with(result)
+            usage.compute_with(result)
+            result = None
         outputs += result or [None] * (place.stop - place.start)
     return outputs

@@ -103,7 +103,7 @@ class LinearCase:
 
     def _moved(self, pieces: list[tuple[Array, Matrix]]) -> Matrix:
         """X in double precision with the moves made, rounded so that none grows or leaves the bounds."""
-        result = self.X.astype(float) if is_sparse(self.X) else np.array(self.X, dtype=float)
+        result: Matrix = self.X.astype(float) if is_sparse(self.X) else np.array(self.X, dtype=float)
         cells = [(np.empty(0, int), np.empty(0, int), np.empty(0), np.empty(0))]
         for rows, moves in pieces:
             moves = sparse.coo_array(moves)

@@ -76,7 +76,7 @@ class Objective:
     def margins(self, theta: Array) -> Array:
         """The margin against the nearest rival, shaped (starts, rows)."""
         contrasts, strength = self.sample.problem.contrasts, _per_start(self.strength, slice(None))
-        result = np.empty((len(theta), len(self.sample)), self.sample.dtype)
+        result: Array = np.empty((len(theta), len(self.sample)), self.sample.dtype)
 
         def least(block: Block) -> tuple[Array, Array]:
             return block.members, self._margins(block, contrasts[block.label] @ theta, strength)[0].min(

@@ -3,6 +3,7 @@
 A convex loss takes one descent. For any other, a search finds the candidates and the loss has the last word.
 """
 
+import math
 from dataclasses import dataclass, replace
 from functools import partial
 from typing import Any
@@ -69,7 +70,7 @@ def _reach(sample: Sample, loss: Loss) -> float:
 
 
 def _convex(sample: Sample, loss: Loss, strength: float, random: np.random.Generator) -> tuple[Array, bool]:
-    size = np.prod(sample.problem.shape)
+    size = math.prod(sample.problem.shape)
     if len(sample) * size < 1_000_000:
         sample = replace(sample, dtype=np.float64)
     problem, region = sample.problem, sample.region
@@ -122,11 +123,12 @@ def _hop(objective: Objective, candidates: Array, random: np.random.Generator) -
     theta = _best(objective, descend(objective, candidates[: 2 * count], 150, 1e-6).points)
     for jolt in (0.4, 0.2, 0.05):
         centre = theta if theta[:, :-1].any() else candidates[0]
-        noise = random.normal(size=(count, *theta.shape)) * (
-            centre != 0 if count < 24 else objective.sample.problem.free
-        )
-        starts = centre + jolt * np.linalg.norm(centre[:, :-1]) * noise / np.sqrt(
-            max(1, np.count_nonzero(noise[0]))
+        jolted = (
+            objective.sample.problem.free if count == 24 else centre != 0
+        )  # of many weights, those in use
+        noise = random.normal(size=(count, *theta.shape)) * jolted
+        starts = centre + jolt * np.linalg.norm(centre[:, :-1]) * noise / math.sqrt(
+            noise[0].astype(bool).sum() or 1
         )
         theta = _best(objective, descend(objective, np.concatenate([[theta], starts]), 100, 1e-7).points)
     return theta

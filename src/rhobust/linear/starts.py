@@ -46,7 +46,9 @@ def screened_starts(sample: Sample, strength: float, random: np.random.Generator
     problem = sample.problem
     width = problem.shape[1]
     totals = sample.class_weights + 1e-300
-    gap = sum(sample.map(lambda block: block.Z @ block.weights * (2 * block.label - 1) / totals[block.label]))
+    gap: Array = sum(
+        sample.map(lambda block: block.Z @ block.weights * (2 * block.label - 1) / totals[block.label])
+    )
     features = np.argsort(-abs(gap))[:_SCREENED]
     singles = np.zeros((len(features), 1, width))
     singles[np.arange(len(features)), 0, features] = np.sign(gap[features])

@@ -63,7 +63,7 @@ class Loss(Parameters):
         """The margin in [low, high] at which φ is largest."""
         if self.outline.non_increasing:
             return low
-        worst = np.where(self(high) > self(low), high, low)
+        worst: Array = np.where(self(high) > self(low), high, low)
         for peak in self.outline.peaks.tolist():
             worst = np.where((low < peak) & (peak < high) & (self(peak) > self(worst)), peak, worst)
         return worst

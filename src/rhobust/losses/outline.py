@@ -6,13 +6,13 @@ that part, from the innermost outwards. So a feature of any width is seen, howev
 
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
-from functools import cached_property, lru_cache
+from functools import cached_property, lru_cache, partial
 
 import numpy as np
 
 from rhobust.arrays import Array
 from rhobust.losses.expression import Expr
-from rhobust.losses.numeric import program
+from rhobust.losses.numeric import Program, program
 
 #: Functions are studied for |t| up to here.
 FAR = 1e9
@@ -86,10 +86,7 @@ def outline(f: Expr) -> Outline:
     half = np.sinh(np.linspace(0, np.arcsinh(10 * FAR), 1001)) / 10
     grid, knots, resolved, pole = np.append(-half[:0:-1], half), np.empty(0), np.inf, np.inf
     for part, slope, levels, divisor in dict.fromkeys(_questions(f)):
-        evaluate = program(part, with_slope=slope)
-        found = crossings(
-            lambda t, evaluate=evaluate: evaluate(t)[-1], grid, _LEVELS if levels else _LEVELS[:1]
-        )  # type: ignore[misc]
+        found = crossings(partial(_last, program(part, slope)), grid, _LEVELS if levels else _LEVELS[:1])
         if len(found) > _MOST_ROOTS:
             resolved, found = min(resolved, abs(found[_MOST_ROOTS])), found[:_MOST_ROOTS]
         if divisor and len(found):
@@ -98,6 +95,10 @@ def outline(f: Expr) -> Outline:
             knots = np.union1d(knots, found)
             grid = _filled(np.union1d(grid, found), found)
     return Outline(grid, program(f)(grid)[0], knots, float(resolved), float(pole))
+
+
+def _last(outputs: Program, t: Array) -> Array:
+    return outputs(t)[-1]
 
 
 def _questions(f: Expr) -> Iterator[tuple[Expr, bool, bool, bool]]:

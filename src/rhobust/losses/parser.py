@@ -75,13 +75,9 @@ def parse(text: str, parameters: Mapping[str, Any] | None = None) -> Expr:
 
 
 def _number(value: Any, name: str) -> Expr:
-    if (
-        isinstance(value, bool)
-        or not isinstance(value, Real)
-        or not -1e100 < float(min(value, 1e100)) < 1e100
-    ):
+    if isinstance(value, bool) or not (isinstance(value, Real) and value < 1e100 and not value <= -1e100):
         raise InputError(f"{name} must be a finite number below 1e100 in size, not {str(value)[:40]}.")
-    return const(float(str(value)) if "/" not in str(value) else float(value))
+    return const(float(str(value)) if "/" not in str(value) else float(value))  # a float32 0.1 means 0.1 too
 
 
 def _build(node: ast.expr, names: Mapping[str, Expr], depth: int) -> Expr:

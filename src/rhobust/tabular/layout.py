@@ -149,10 +149,10 @@ class Layout:
             missing=missing,
         )
 
-    def encoded_names(self) -> list[Any]:
+    def encoded_names(self) -> list[str]:
         """A name for each column of the matrix."""
         names = [
-            column.name
+            str(column.name)
             if column.categories is None
             else f"{column.name}={'missing' if value is None else value}"
             for column in self.columns

@@ -99,6 +99,7 @@ class _Curves(Distribution, Parameters):
     """Uniform on a few curves, each with its own mass and η."""
 
     tolerance = 3e-4
+    radius: float
 
     def __init__(self, radius: float) -> None:
         if not (isinstance(radius, Real) and 0 < radius < 1):
@@ -114,7 +115,7 @@ class _Curves(Distribution, Parameters):
         raise NotImplementedError
 
     def atoms(self, count: int) -> Discrete:
-        return _trapezoid(type(self), self.radius, count)
+        return _trapezoid(type(self), self.radius, count)  # type: ignore[arg-type]
 
     def sample(self, n: int, random_state: Any = None) -> tuple[Array, Array]:
         random, (masses, etas) = np.random.default_rng(random_state), self._pieces()

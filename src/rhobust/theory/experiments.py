@@ -21,7 +21,12 @@ from rhobust.theory.plane import TURN, Plane
 from rhobust.threat import Threat
 
 CASES: dict[str, Any] = {"unit_circle": UnitCircle(math.sqrt(2) / 2), "segments": Segments(0.1)}
-_STANDARD = {"hinge": Hinge(0.2), "ramp": Ramp(0.2), "sigmoid": Sigmoid(0.2), "logistic": Logistic(0.2)}
+_STANDARD: dict[str, Loss] = {
+    "hinge": Hinge(0.2),
+    "ramp": Ramp(0.2),
+    "sigmoid": Sigmoid(0.2),
+    "logistic": Logistic(0.2),
+}
 LOSSES: dict[str, dict[str, Loss]] = {
     "unit_circle": _STANDARD,
     "segments": _STANDARD

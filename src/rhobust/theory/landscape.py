@@ -92,7 +92,7 @@ class Landscape:
         steps = np.unique(np.concatenate(parts))
         return steps[steps <= high]
 
-    def _limits(self, side: int, lo: Array, hi: Array, bias: float | Fraction) -> tuple[Array, Array]:
+    def _limits(self, side: int, lo: Array, hi: Array, bias: Array) -> tuple[Array, Array]:
         """The biases that keep a model on (the closure of) a side, given its lo and hi without bias."""
         low, high = (-bias, -hi, -lo)[side], (-hi, -lo, bias)[side]
         if self._loose and side == FRAGILE:
@@ -156,9 +156,9 @@ class Landscape:
             return None
         near = np.flatnonzero(risks <= risks.min() + self.noise(risks.min()))
         spots = self._spread(s[near], b[near])
-        *closer, lower = self._zoom(side, x_norm, weight, s[risks.argmin()], b[risks.argmin()])
+        near_s, near_b, lower = self._zoom(side, x_norm, weight, s[risks.argmin()], b[risks.argmin()])
         if lower < risks.min() - self.noise(lower):
-            spots.append(tuple(closer))
+            spots.append((near_s, near_b))
         models = [model for spot in spots if (model := self.model(side, *spot))]
         return min(models, key=lambda model: model.risk(eta), default=None)
 
@@ -166,9 +166,8 @@ class Landscape:
         """Of the spots that floating point cannot tell apart: the plainest, the outermost, and a few between."""
         size = abs(b).clip(max=2 * FAR) * bool(self.bias)
         picks = [np.lexsort((size, abs(s), (s.round(2) != s) | (size.round(2) != size)))[0]]
-        for order in (np.lexsort((b, s)), np.lexsort((-b, s)), np.lexsort((s, b)), np.lexsort((-s, b)))[
-            : 4 if self.bias else 1
-        ]:
+        for keys in ((b, s), (-b, s), (s, b), (-s, b)) if self.bias else ((b, s),):
+            order = np.lexsort(keys)
             picks += [order[0], order[-1]]
         picks += order[np.linspace(0, len(order) - 1, _RIVALS).astype(int)].tolist()
         return list(dict.fromkeys((float(s[pick]), float(b[pick])) for pick in picks))
@@ -181,9 +180,8 @@ class Landscape:
         offsets, least = np.linspace(-1, 1, 17), math.inf
         for attempt in range(9):
             around = np.unique((s + width * offsets).clip(-x_norm, x_norm))
-            centre = np.clip(
-                b, *self._limits(side, *self._link(s + np.array([-1, 1]) * self.radius)[0], self.bias)
-            )
+            lo, hi = self._link(s + np.array([-self.radius, self.radius]))[0]
+            centre = np.clip(b, *self._limits(side, lo, hi, self.bias))
             tried = np.append(centre + height * offsets, b) if self.bias else np.zeros(1)
             biases, plus, minus, usable = self._losses(side, around, np.tile(tried, (len(around), 1)))
             risks = np.where(
@@ -204,7 +202,7 @@ class Landscape:
     def _model(self, side: int, s: Fraction, b: float) -> Model | None:
         radius = exact(self.radius)
         lo, score, hi = (self.hypotheses.exact_link(s + offset) for offset in (-radius, 0, radius))
-        low, high = self._limits(side, lo, hi, exact(self.bias))  # type: ignore[arg-type]
+        low, high = self._limits(side, lo, hi, exact(self.bias))
         if low > high:
             return None
         bias = low if b == -math.inf else high if b == math.inf else min(max(exact(b), low), high)

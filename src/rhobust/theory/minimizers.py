@@ -116,17 +116,8 @@ def consistency(
 
         return weighted_floor(points.X, points.y > 0, points.weights, Threat(radius, p))
 
-    found: dict[str, Any]
     if not isinstance(hypotheses, GeneralizedLinear):
-        least, tight = floor()
-        known = tight and isinstance(hypotheses, AllFunctions)
-        case = Setting(Facts(loss), hypotheses, radius, supremum)
-        bracket = (least, least if known else float(min(np.bincount(points.y > 0, points.weights, 2))))
-        if (finding := frank_niles_weed(case)) and finding.calibrated:
-            return Consistency(
-                True, bracket[1], bracket, calibration, least if known else None, guarantee=finding.theorem
-            )
-        return Consistency(None, bracket[1], bracket, calibration)
+        return _beyond_one_direction(calibration, points, *floor())
     tolerance = distribution.tolerance
     if points.X.shape[1] == 2:
         found, searched = _in_the_plane(loss, hypotheses, distribution, radius, supremum), True
@@ -135,9 +126,9 @@ def consistency(
 
         found, searched = brackets(loss, hypotheses, points, radius, supremum, floor()[0]), False
     low, high = found["best_bracket"]
-    slack = None if found.get("surrogate_risk") is None else max(found["surrogate_risk"] - ideal, 0.0)
+    slack = max(found["surrogate_risk"] - ideal, 0.0)
     # Without slack, the model that was found is a global minimiser, wherever it was searched for.
-    no_slack = slack is not None and attained and slack <= 1e-12 * ideal + 1e-15 * loss.outline.size
+    no_slack = attained and slack <= 1e-12 * ideal + 1e-15 * loss.outline.size
     at_floor = None
     if high <= tolerance or (no_slack and hypotheses.is_linear and not supremum):
         at_floor = high <= tolerance or high <= floor()[0] + 1e-9 * len(points.y)
@@ -147,10 +138,10 @@ def consistency(
         attains_floor=at_floor,
         no_slack=no_slack if searched or no_slack or not attained else None,
     )
-    consistent, risk = None, found.get("found_risk")
-    if (searched or no_slack) and risk is not None and risk > high + tolerance:
+    consistent, risk = None, found["found_risk"]
+    if (searched or no_slack) and risk > high + tolerance:
         consistent, guarantee = False, None
-    elif guarantee or low >= 1 or (searched and risk is not None and risk <= low + tolerance):
+    elif guarantee or low >= 1 or (searched and risk <= low + tolerance):
         consistent = True
     worst = risk if searched or consistent else None
     return Consistency(
@@ -163,6 +154,18 @@ def consistency(
         premises=premises,
         **found,
     )
+
+
+def _beyond_one_direction(calibration: Verdict, points: Discrete, floor: float, tight: bool) -> Consistency:
+    """Networks and all functions: between the floor and a constant, with Frank and Niles-Weed's criterion."""
+    known = tight and isinstance(calibration.hypotheses, AllFunctions)
+    best = floor if known else float(min(np.bincount(points.y > 0, points.weights, 2)))
+    case = Setting(Facts(calibration.loss), calibration.hypotheses, calibration.radius, calibration.supremum)
+    if (finding := frank_niles_weed(case)) and finding.calibrated:
+        return Consistency(
+            True, best, (floor, best), calibration, best if known else None, guarantee=finding.theorem
+        )
+    return Consistency(None, best, (floor, best), calibration)
 
 
 def planes(

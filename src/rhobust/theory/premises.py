@@ -33,7 +33,7 @@ class Facts:
     def bounded(self) -> bool:
         ends = self.loss([[-FAR, FAR], [-FAR * FAR, FAR * FAR]])
         return self.continuous and bool(
-            np.all(abs(ends) < 1e250) and np.allclose(*ends, rtol=1e-3, atol=1e-6)
+            np.all(abs(ends) < 1e250) and np.allclose(ends[0], ends[1], rtol=1e-3, atol=1e-6)
         )
 
     @cached_property
@@ -64,9 +64,7 @@ class Facts:
             return None
         rho = exact(zeros[0])
         same = np.allclose(self.outline.values, RhoMargin(zeros[0])(self.outline.grid), rtol=0, atol=1e-9)
-        probes = {-rho: 1, Fraction(0): 1, rho / 3: Fraction(2, 3), rho: 0, 2 * rho: 0}
-        return (
-            rho
-            if same and not any(self.phi(t).compare(Precise(value)) for t, value in probes.items())
-            else None
-        )  # type: ignore[arg-type]
+        sharp = all(
+            not self.phi(t).compare(Precise(1 - t * (t > 0) / rho)) for t in (-rho, 0 * rho, rho / 3, rho)
+        )
+        return rho if same and sharp and not self.phi(2 * rho).compare(Precise(0)) else None

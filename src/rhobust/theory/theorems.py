@@ -146,7 +146,8 @@ def corollary_14(case: Setting) -> Finding | None:
 def _bias_reason(level: bool, clear: bool) -> str:
     if not level:
         return "φ(t) + φ(−t) differs between the most positive and the most negative score, which favours one class."
-    return f"φ(t) + φ(−t) is level at the extreme scores, {'and' if clear else 'but not'} higher at all that are not robust."
+    link = "and" if clear else "but not"
+    return f"φ(t) + φ(−t) is level at the extreme scores, {link} higher at all that are not robust."
 
 
 def theorem_15(case: Setting) -> Finding | None:

@@ -32,7 +32,7 @@ class Witness:
     """
 
     x_norm: float
-    eta: float
+    eta: float | Fraction
     lo: float
     score: float
     hi: float
@@ -123,9 +123,14 @@ def _witness(
     risk = adversarial_risk(bad.side, eta)
     tied = bad.risk(eta).compare(best.risk(eta)) <= 0
     return Witness(
-        x_norm or 1.0 if not land.hypotheses.norms[1] else x_norm,
-        float(eta) if eta == HALF or abs(eta - HALF) > 1e-15 else eta,  # type: ignore[arg-type]
-        *(float(value) for value in (bad.lo, bad.score, bad.hi, bad.s, bad.b, bad.risk(eta))),  # type: ignore[arg-type]
+        x_norm if land.hypotheses.norms[1] else 1.0,  # for networks any x will do
+        float(eta) if eta == HALF or abs(eta - HALF) > 1e-15 else eta,
+        float(bad.lo),
+        float(bad.score),
+        float(bad.hi),
+        float(bad.s),
+        float(bad.b),
+        float(bad.risk(eta)),
         0.0 if tied else float(bad.risk(eta) - best.risk(eta)),
         float(risk),
         float(risk - _least_adversarial(minima, eta)),

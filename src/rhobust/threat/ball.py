@@ -55,7 +55,7 @@ def least_move(direction: Array, need: Array, p: float, down: Array, up: Array) 
 
     Where the box does not hold such a δ, the result falls short.
     """
-    cap = np.where(direction > 0, up, down)
+    cap: Array = np.where(direction > 0, up, down)
     gain = abs(direction) * (cap > 0)
     if p == 1:
         worth = np.minimum(np.where(gain > 0, cap, 0) * gain, need)

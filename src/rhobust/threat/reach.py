@@ -177,8 +177,8 @@ class _CutBall:
 
     def worst(self, V: Array) -> tuple[Array, Pull]:
         drop = np.empty((len(V), self._X.shape[0]))
-        jobs = [(k, rows) for k in range(len(V)) for rows in chunks(*self._X.shape, cells=1 << 15)]
-        kept = {}
+        jobs = [(k, rows) for k in range(len(V)) for rows in chunks(self._X.shape[0], V.shape[1], 1 << 15)]
+        kept: dict[tuple[int, int], tuple[Array, Array]] = {}
         for k, rows in jobs:
             used, moves = self._chunk(V[k], rows)
             drop[k, rows] = -moves @ V[k, used]

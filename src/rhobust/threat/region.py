@@ -110,7 +110,7 @@ class Region:
         """Refuse NumPy or sparse rows that lie outside the bounds, or that flips or lies make no sense of."""
         self.check_bounds(X, lambda row: f"Row {row} (counting from 0)")
         if self.flips:
-            for feature in np.flatnonzero(self.binary & ~zero_one_columns(X)):
+            for feature in np.flatnonzero(self.binary & ~zero_one_columns(X)).tolist():
                 raise InputError(
                     f"Flips need features that are 0 or 1, and {self.name(feature)} holds other values. "
                     "Freeze it, or list the features that flip in `binary`."
@@ -129,12 +129,12 @@ class Region:
         slack = max(4 * float(precision), 1e-12) * np.where(sizes > 0, sizes, 1)  # rounding is not a breach
         low, high = self.low - slack, self.high + slack
         least, most = column_extremes(X)
-        for feature in np.flatnonzero(~((least >= low) & (most <= high))):
+        for feature in np.flatnonzero(~((least >= low) & (most <= high))).tolist():
             values = dense(X[:, [feature]]).ravel()
             outside = (values < low[feature]) | (values > high[feature])
             if self.absent[feature] >= 0:
                 outside &= dense(X[:, [self.absent[feature]]]).ravel() == 0
-            for row in np.flatnonzero(outside):
+            for row in np.flatnonzero(outside).tolist():
                 raise InputError(
                     f"{place(row)} lies outside the bounds: {self.name(feature)} is "
                     f"{values[row]:g}, not in [{self.low[feature]:g}, {self.high[feature]:g}]. "

@@ -227,7 +227,7 @@ class Threat(Parameters):
         return radius, scale
 
     def _bounds(self, features: Features) -> tuple[Array, Array]:
-        given = (None, None) if self.bounds is None else self.bounds
+        given: Any = (None, None) if self.bounds is None else self.bounds
         try:
             if hasattr(given, "items"):
                 pairs = {feature: (low, high) for feature, (low, high) in given.items()}

@@ -68,7 +68,7 @@ def assess_layers(
         )
     parts: list[nn.Module] = []
     for weights, offsets in layers:
-        layer = nn.Linear(*weights.shape[::-1], device="meta")
+        layer = nn.Linear(weights.shape[1], len(weights), device="meta")
         layer.weight, layer.bias = (
             nn.Parameter(torch.tensor(values), False) for values in (weights, offsets)
         )

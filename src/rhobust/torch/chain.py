@@ -12,7 +12,7 @@ from rhobust.errors import InputError
 from rhobust.torch.layers import Affine, Averaging, Convolution, Dense, Elementwise, Layer, ReLU, Reshape
 from rhobust.torch.scores import SQUASHES, probing
 
-_MODULES = {
+_MODULES: dict[type, str] = {
     nn.ReLU: "relu",
     nn.Softmax: "softmax",
     nn.LogSoftmax: "log_softmax",
@@ -87,7 +87,7 @@ class Chain:
             once = sum(arg is current for arg in (*node.args, *node.kwargs.values())) == 1
             if sources != [current] or not once or node.op == "output":
                 raise UnknownLayerError(f"{title}, which joins branches, so the model is not a chain")
-            name = _MODULES.get(type(module), "") if module is not None else name.removesuffix("_")  # type: ignore[arg-type]
+            name = _MODULES.get(type(module), "") if module is not None else name.removesuffix("_")
             before, after = run.env[current], run.env[node]
             if squashed and name not in _RESHAPES:
                 raise UnknownLayerError(squashed)

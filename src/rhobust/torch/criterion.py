@@ -45,10 +45,10 @@ class AdversarialLoss(nn.Module):
     ) -> None:
         super().__init__()
         _check(threat, steps)
-        if inner not in ("attack", "interval") or reduction not in ("mean", "sum", "none"):
-            raise InputError(
-                f"inner is 'attack' or 'interval', and reduction 'mean', 'sum' or 'none'; not {inner!r} and {reduction!r}."
-            )
+        if inner not in ("attack", "interval"):
+            raise InputError(f"inner must be 'attack' or 'interval', not {inner!r}.")
+        if reduction not in ("mean", "sum", "none"):
+            raise InputError(f"reduction must be 'mean', 'sum' or 'none', not {reduction!r}.")
         check_loss(loss)
         self.threat, self.loss, self.inner, self.steps = threat, loss, inner, steps
         self.reduction, self.warmup = reduction, warmup or loss is None

@@ -1,7 +1,6 @@
 """A network for tables that is trained on its own bounds, so that its robust error can be proved."""
 
 import math
-from numbers import Integral
 from typing import Any, Self
 
 import numpy as np
@@ -60,7 +59,7 @@ class RobustMLPClassifier(RobustClassifier):
         wanted = np.clip(len(data.labels) / 16 * math.sqrt(len(self.classes_) - 1), 500, 5000)
         steps = int(wanted) if self.steps is None else self.steps
         if not widths or not all(
-            isinstance(n, Integral) and n > 0 for n in (*widths, steps, self.batch_size)
+            isinstance(n, int | np.integer) and n > 0 for n in (*widths, steps, self.batch_size)
         ):
             raise InputError("hidden_layer_sizes, steps and batch_size must be whole numbers above 0.")
         self.loss_ = (self.loss or CALIBRATED).replace()

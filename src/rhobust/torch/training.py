@@ -3,6 +3,7 @@
 import math
 from dataclasses import replace
 from itertools import pairwise
+from typing import Any
 
 import numpy as np
 import torch
@@ -18,6 +19,8 @@ from rhobust.torch.layers import Dense, Layer, ReLU
 from rhobust.torch.schedule import Stage
 
 _RATE = 0.02
+_ADAM: dict[str, Any] = {"beta1": 0.9, "beta2": 0.999, "eps": 1e-8, "weight_decay": 0.0, "fused": True}
+_ADAM |= {"amsgrad": False, "maximize": False}
 
 
 def train_on_bounds(
@@ -54,34 +57,15 @@ def train_on_bounds(
             raw = Neighbourhood.around(
                 X[rows].astype(float), region, data.movers[data.labels[rows]], stage.radius
             )
-            parts = {
-                "x": (raw.x - centre) * zoom,
-                "scale": raw.scale * zoom,
-                "low": raw.low,
-                "high": raw.high,
-            }
-            around = replace(
-                raw, **{name: torch.from_numpy(part.astype(np.float32)) for name, part in parts.items()}
-            )  # type: ignore[arg-type]
+            parts = (raw.x - centre) * zoom, raw.scale * zoom, raw.low, raw.high
+            x, scale, low, high = (torch.from_numpy(part.astype(np.float32)) for part in parts)
+            around = replace(raw, x=x, scale=scale, low=low, high=high)
             bounds = Bounds(layers[:-1], around, X.shape[1:]).propagate()
             margins = bounds.margins(labels, labels[:, None] != torch.arange(classes), "interval")
             gradients = list(torch.autograd.grad(stage.worst_case(margins).mean(), tensors))
             rate = _RATE * min(0.1 + 20 * progress, (1 + math.cos(math.pi * step / steps)) / 2)
             with torch.no_grad():  # the function and not the class, whose first use costs seconds of imports
-                settings = {"beta1": 0.9, "beta2": 0.999, "eps": 1e-8, "weight_decay": 0.0}
-                adamw(
-                    tensors,
-                    gradients,
-                    moments[0],
-                    moments[1],
-                    [],
-                    counts,
-                    fused=True,
-                    amsgrad=False,
-                    lr=rate,
-                    maximize=False,
-                    **settings,
-                )  # type: ignore[arg-type]
+                adamw(tensors, gradients, moments[0], moments[1], [], counts, lr=rate, **_ADAM)
                 for weights in tensors[::2]:
                     weights.copy_(torch.nn.functional.softshrink(weights * (1 - 0.05 * rate), rate * shrink))
     arrays = [tensor.detach().double().numpy() for tensor in tensors]

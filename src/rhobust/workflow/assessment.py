@@ -160,7 +160,7 @@ class Assessment:
                 for title, report in reports.items()
             ),
         ]
-        lines = [("class", "rows", "", "clean error", robust)]
+        lines: list[tuple[str, ...]] = [("class", "rows", "", "clean error", robust)]
         for label, own in self.report.per_class.items():
             for title, report in reports.items():
                 lead = (str(label), f"{own.rows:,}") if report is self.report else ("", "")

@@ -2,14 +2,12 @@
 
 import warnings
 from collections.abc import Callable
-from copy import deepcopy
 from typing import Any
 
 import numpy as np
 import pandas as pd
 from sklearn.base import clone
 
-from rhobust.arrays import Array
 from rhobust.errors import InputError, listing
 from rhobust.estimators import MAX_CLASSES, MajorityClassWarning
 from rhobust.evaluation.judge import evaluate
@@ -20,6 +18,7 @@ from rhobust.tabular.encoder import identifier_like
 from rhobust.threat import Threat, default_threat
 from rhobust.workflow.advice import advice
 from rhobust.workflow.assessment import Assessment, sample_floor
+from rhobust.workflow.baselines import majority, ordinary
 from rhobust.workflow.choice import choose, fit_copy, network_like
 from rhobust.workflow.split import held_out, rows_of, take
 
@@ -84,15 +83,14 @@ def compare(
         fitted = fit_copy(chosen, X_train, y[train])
         notes += dict.fromkeys(str(warning.message) for warning in caught if warning.category is UserWarning)
         progress("Fitting convex adversarial training")
-        rivals = {
-            "convex": fit_copy(clone(linear).set_params(loss=Logistic(), supremum=True), X_train, y[train])
-        }
+        convex = fit_copy(clone(linear).set_params(loss=Logistic(), supremum=True), X_train, y[train])
         progress("Fitting ordinary logistic regression")
-        rivals["ordinary"] = fit_copy(
-            clone(linear).set_params(loss=Logistic(), supremum=False), X_train, y[train]
-        )
         weights = class_weights(class_weight, *np.unique(y[train], return_counts=True))
-        rivals["majority"] = _constant(rivals["ordinary"], y[train], weights)
+        rivals = {
+            "convex": convex,
+            "ordinary": ordinary(convex, X_train, y[train], weights),
+            "majority": majority(convex, y[train], weights),
+        }
         progress("Evaluating on the held-out rows")
         report = evaluate(fitted, X_test, y[test], progress=False)
         baselines = {name: evaluate(rival, X_test, y[test]) for name, rival in rivals.items()}
@@ -108,13 +106,3 @@ def compare(
     )
     notes += advice(X, threat, identifiers)
     return Assessment(final, report, notes, baselines, floor, weights, train, test, judged=fitted)
-
-
-def _constant(like: Any, y: Array, weights: Array) -> Any:
-    """A copy of a fitted linear model that always predicts the class of most weight."""
-    model = deepcopy(like)
-    linear = getattr(model, "estimator_", model)
-    majority = np.argmax(np.unique(y, return_counts=True)[1] * weights)
-    linear.coef_[:] = 0
-    linear.intercept_[:] = 2 * majority - 1 if len(weights) == 2 else np.arange(len(weights)) == majority
-    return model

@@ -72,6 +72,7 @@ def amount(value: Any) -> str:
     """A number to four figures, without an exponent where people would not write one."""
     if not isinstance(value, float | int | np.number):
         return str(value)
+    value = float(value)
     if 1e-7 <= abs(value) < 1e-3:
-        return np.format_float_positional(float(value), 2, fractional=False, trim="-")
+        return np.format_float_positional(value, 2, fractional=False, trim="-")
     return f"{value:,.0f}" if 1000 <= abs(value) < 1e12 else f"{value:.4g}"
