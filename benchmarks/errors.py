@@ -10,7 +10,7 @@ from sklearn.model_selection import StratifiedKFold, train_test_split
 
 import rhobust
 from benchmarks import data
-from rhobust import RobustLinearClassifier, Threat, evaluate
+from rhobust import RobustLinearClassifier, Threat, evaluate, losses
 from rhobust.workflow.choice import choose
 
 THREATS = [Threat(r) for r in (0.02, 0.05, 0.1)] + [Threat(r, 2) for r in (0.05, 0.1, 0.2)]

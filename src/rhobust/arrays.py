@@ -54,7 +54,7 @@ def column_moments(X: Matrix, weights: Array | None = None) -> tuple[Array, Arra
         return mean, np.sqrt(np.maximum(squares - mean**2, 0))
     origin = np.asarray(X[np.argmax(weights)], dtype=float)  # a constant column then gives exactly 0
     sums = np.zeros((2, X.shape[1]))
-    for rows in chunks(*X.shape, cells=CHUNK_CELLS // 4):
+    for rows in chunks(len(X), X.shape[1], CHUNK_CELLS // 4):
         offsets = X[rows] - origin
         sums[0] += weights[rows] @ offsets
         sums[1] += weights[rows] @ np.square(offsets, out=offsets)

@@ -51,6 +51,10 @@ class RobustClassifier(ClassifierMixin, BaseEstimator):
             raise InputError(f"loss must come from rhobust.losses, such as Logistic(), not {self.loss!r}.")
         table = X if hasattr(X, "columns") else None
         self.columns_ = None if table is None else list(table.columns)
+        if hasattr(X, "select_dtypes") and len(text := X.select_dtypes(["string", "category"]).columns):
+            raise InputError(
+                f"These columns hold text: {listing(text)}. Wrap the estimator in TableClassifier."
+            )
         if is_sparse(X) and not self._sparse_format:
             raise InputError(
                 f"{type(self).__name__} takes dense rows, not sparse ones. Use the linear model."

@@ -4,7 +4,7 @@ from pathlib import Path
 
 from rhobust.cli.output import print_json, print_table, progress, say
 from rhobust.errors import listing
-from rhobust.files.tables import Table
+from rhobust.files.table import Table
 from rhobust.workflow.assessment import Assessment
 from rhobust.workflow.threat_table import Allowance, grouped
 

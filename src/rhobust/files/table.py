@@ -111,6 +111,13 @@ class Table:
             region.check_bounds(X, lambda row: f"Line {self.lines[row]}")
 
 
+def split_names(given: Sequence[Any], names: Sequence[str]) -> list[str]:
+    """Names of which some may be several in one, such as "age,sex". A column's own name is never split."""
+    return [
+        part.strip() for name in map(str, given) for part in ([name] if name in names else name.split(","))
+    ]
+
+
 def column_named(wanted: str, names: list[str]) -> str:
     """The column that a person means by a name or a position."""
     alike = [wanted] if wanted in names else [name for name in names if plain(name) == plain(wanted)]

@@ -13,7 +13,7 @@ from rhobust.errors import InputError, choices, listing
 from rhobust.files.cells import as_text, decoded, delimited, spreadsheet
 from rhobust.files.header import Grid, find_grid
 from rhobust.files.svmlight import is_svmlight, read_svmlight
-from rhobust.files.table import Source, Table, column_named
+from rhobust.files.table import Source, Table, column_named, split_names
 from rhobust.files.values import is_missing, parse_columns, plain, respelled
 
 _SPREADSHEETS = (".xlsx", ".xlsm", ".xlsb", ".xls", ".ods")
@@ -126,13 +126,15 @@ def _table(
             columns = {name: cells.filter(~unlabelled) for name, cells in columns.items()}
             lines = lines[~unlabelled]
         y = respelled(labels.filter(~unlabelled).to_pandas()).to_numpy(dtype=str)
-    left_out = {target, *(column_named(name, names) for name in ignore)}
+    left_out = {target, *(column_named(name, names) for name in split_names(ignore, names))}
     used = list(like.kinds) if like else [name for name in names if name not in left_out]
     if not used:
         raise InputError(
             "It has no column besides the target. If the separator was mistaken, give --separator."
         )
-    kinds = dict(like.kinds) if like else {column_named(name, names): "text" for name in text}
+    kinds = (
+        dict(like.kinds) if like else {column_named(name, names): "text" for name in split_names(text, names)}
+    )
     typed = {name for name in used if pa.types.is_floating(columns[name].type) and kinds.get(name) != "text"}
     values = parse_columns(
         {name: _texts(columns[name]) for name in used if name not in typed},

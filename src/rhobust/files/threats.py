@@ -8,7 +8,7 @@ import numpy as np
 
 from rhobust.errors import InputError, choices, number
 from rhobust.files.cells import decoded
-from rhobust.files.tables import Table
+from rhobust.files.table import Table, split_names
 from rhobust.threat import Threat
 from rhobust.threat.features import as_list
 
@@ -49,7 +49,9 @@ def build_threat(settings: dict[str, Any], table: Table, model: Any = None) -> T
         changes.setdefault("scale", "range" if share else None)
     for key in ("frozen", "increase_only", "decrease_only"):
         if key in settings:
-            changes[key] = [_feature(table, name) for name in as_list(settings[key])]
+            changes[key] = [
+                _feature(table, name) for name in split_names(as_list(settings[key]), table.source.columns)
+            ]
     if "attackers" in settings:
         changes["attackers"] = [table.label(str(label)) for label in as_list(settings["attackers"])]
     if "budget" in settings:

@@ -8,6 +8,7 @@ import numpy as np
 import torch
 from torch import Tensor
 from torch.nn import functional as F
+from torch.nn import grad
 
 
 class ReLU:
@@ -94,7 +95,7 @@ class Convolution(Affine):
     def transposed(self, rows: Tensor, shape: torch.Size) -> Tensor:
         if isinstance(self._settings.get("padding"), str):
             return super().transposed(rows, shape)
-        return getattr(torch.nn.grad, f"conv{self._axes}d_input")(
+        return getattr(grad, f"conv{self._axes}d_input")(
             (len(rows), *shape), self.weight, rows, **self._settings
         )
 

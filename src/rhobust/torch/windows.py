@@ -59,7 +59,9 @@ class Patch(Whole):
 
     def of_rows(self, values: Tensor) -> Tensor:
         cells = values.reshape(-1, *self._shape).permute(0, 2, 3, 1).reshape(-1, self._shape[0])
-        return cells[self._cells + self.rows[:, None, None] * self._shape[1:].numel()].permute(0, 3, 1, 2)
+        return cells[self._cells + self.rows[:, None, None] * self._shape[1] * self._shape[2]].permute(
+            0, 3, 1, 2
+        )
 
     def shared(self, values: Tensor) -> Tensor:
         if values.shape[-2:].numel() == 1:

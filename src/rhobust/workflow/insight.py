@@ -135,7 +135,7 @@ class Insight:
         for at, row in enumerate(rows[:10]):
             change = self._changes[at]
             main = sorted(change, key=lambda feature: -self._leverage.get(feature, 0))[:3]
-            words = "; ".join(f"{self._name(feature)}: {_from_to(*change[feature])}" for feature in main)
+            words = "; ".join(f"{self._name(feature)} {_from_to(*change[feature])}" for feature in main)
             more = f"; and {len(change) - 3} more" if len(change) > 3 else ""
             found.append(
                 Fragile(
@@ -151,4 +151,4 @@ class Insight:
 def _from_to(before: Any, after: Any) -> str:
     if isinstance(before, str) or {before, after} == {0, 1}:
         return f"{amount(before)} → {'missing' if after != after else amount(after)}"
-    return f"{amount(before)} {'+' if after > before else '−'} {amount(abs(after - before))}"
+    return f"{'up' if after > before else 'down'} by {amount(abs(after - before))}"
