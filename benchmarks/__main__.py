@@ -61,7 +61,7 @@ def main() -> None:
     if not (arguments.data / "tables").is_dir() or set(arguments.names) - BENCHMARKS.keys():
         parser.error("give a data folder laid out as in docs/benchmarks.md, and names from --help")
     OUT.mkdir(parents=True, exist_ok=True)
-    os.environ |= {"PYTHONWARNINGS": "ignore", "TQDM_DISABLE": "1"}
+    os.environ["PYTHONWARNINGS"] = "ignore"
     warnings.simplefilter("ignore")
     for name in arguments.names or BENCHMARKS:
         frame = BENCHMARKS[name](arguments.data)

@@ -1,5 +1,7 @@
 """What people use today, and a stopwatch."""
 
+import contextlib
+import io
 import time
 from collections.abc import Callable
 from typing import Any
@@ -63,7 +65,8 @@ def art_training(model: Any, X: np.ndarray, y: np.ndarray, radius: float, epochs
         model, torch.nn.CrossEntropyLoss(), X.shape[1:], classes, optimizer, clip_values=(0, 1)
     )
     trainer = AdversarialTrainerMadryPGD(wrapped, epochs, 128, radius, 2.5 * radius / steps, steps)
-    trainer.fit(X.astype(np.float32), np.eye(classes, dtype=np.float32)[y])
+    with contextlib.redirect_stderr(io.StringIO()):  # its progress bars cannot be switched off
+        trainer.fit(X.astype(np.float32), np.eye(classes, dtype=np.float32)[y])
 
 
 def apgd(model: Any, x: Any, y: Any, radius: float, norm: str) -> int:

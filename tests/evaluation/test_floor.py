@@ -70,6 +70,11 @@ def test_too_many_pairs_give_a_lower_bound():
     assert full.tight and not partial.tight and 0 < partial.error <= full.error
 
 
+def test_rows_with_the_same_nearest_partners_are_still_all_matched():
+    floor = error_floor(np.zeros((2000, 3)), np.arange(2000) % 2, Threat(0.1), max_pairs=10_000)
+    assert floor.error == 0.5 and floor.tight and len(np.unique(floor.pairs)) == 2000
+
+
 def test_regions_that_just_touch_conflict():
     assert error_floor([[0.1], [0.4]], [0, 1], Threat(0.15)).error == 0.5
     assert error_floor([[0.1], [0.4]], [0, 1], Threat(0.1499999)).error == 0

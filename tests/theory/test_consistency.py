@@ -134,6 +134,14 @@ def test_higher_dimensions_give_brackets():
     assert (apart.consistent, apart.guarantee) == (True, "Theorem 24")
 
 
+def test_a_line_is_decided_exactly():
+    """w = +1 gets 0.6 right, but the hinge prefers w = −1 for the sake of the one far point."""
+    points = theory.Discrete([[0.2], [-1.0]], [1, 1], [0.6, 0.4])
+    results = [theory.consistency(loss, theory.Linear(), points, 0.1) for loss in (Hinge(), RhoMargin(0.05))]
+    assert [(r.consistent, r.worst_minimizer_risk) for r in results] == [(False, 0.6), (True, 0.4)]
+    assert results[0].best_bracket == (0.4, 0.4)
+
+
 def test_all_functions():
     points = theory.Discrete([[0.0], [0.1], [0.9]], [1, -1, 1], [0.5, 0.3, 0.2])
     result = theory.consistency(RhoMargin(1), theory.AllFunctions(), points, 0.1)

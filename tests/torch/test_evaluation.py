@@ -47,6 +47,25 @@ def test_few_outputs_against_a_grid(outputs):
     assert report.certified_error <= broken.mean() + 0.05
 
 
+def test_a_saturated_score_does_not_lead_the_attack_astray():
+    """The label's score slopes along x₁ and never falls far. Class 7's slopes along x₀, and then leaps."""
+
+    class Cliff(nn.Module):
+        def forward(self, x):
+            scores = torch.zeros(len(x), 10)
+            scores[:, 0] = 1 - 0.01 * x[:, 1]
+            scores[:, 7] = 0.01 * x[:, 0] + 50 * torch.relu(x[:, 0] - 0.9)
+            return scores
+
+    assert status(Cliff(), torch.zeros(1, 50), [0], Threat(1, 2), certify=False) == ["broken"]
+
+
+def test_rows_of_the_wrong_shape_are_named():
+    model, x, y = network()
+    with pytest.raises(InputError, match=r"shape \(5,\)"):
+        evaluate(model, x[:, :5], y, THREAT)
+
+
 def test_one_output_in_any_shape_and_any_labels():
     model, x, y = network(1)
     expected = status(model, x, y, THREAT)

@@ -71,12 +71,8 @@ def error_floor(X: Any, y: Any, threat: Threat, *, max_pairs: int = MAX_PAIRS) -
     if labels.min() < 0:
         raise InputError(f"Row {labels.argmin()} (counting from 0) has no label.")
     moves = threat.movers(classes)[labels]
-    free, pairs, touching, tight = (
-        np.ones(len(labels), dtype=bool),
-        [np.empty((0, 2), int)],
-        0,
-        len(classes) <= 2,
-    )
+    free, pairs = np.ones(len(labels), dtype=bool), [np.empty((0, 2), int)]
+    touching, tight = 0, len(classes) <= 2
     groups = [np.arange(len(classes))]
     while groups:  # halve the classes, match across the cut, and go on with what is left in each half
         halves = np.array_split(groups.pop(), 2)
@@ -86,9 +82,8 @@ def error_floor(X: Any, y: Any, threat: Threat, *, max_pairs: int = MAX_PAIRS) -
             if not (len(a) and len(b)):
                 tight |= len(classes) == 2  # every row of a class is paired, so no matching is larger
                 break
-            i, j, complete = Meeting(region, X[a], X[b], moves[a], moves[b]).touching(
-                max(1, max_pairs // len(a))
-            )
+            meeting = Meeting(region, X[a], X[b], moves[a], moves[b])
+            i, j, complete = meeting.touching(max(1, max_pairs // len(a)))
             touching += 0 if attempt else len(i)
             i, j = _flow(i, j, np.ones(len(a), np.int32), np.ones(len(b), np.int32)).nonzero()
             pairs.append(np.sort(np.column_stack([a[i], b[j]])))

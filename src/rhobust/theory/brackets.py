@@ -14,6 +14,11 @@ from rhobust.threat import Threat
 from rhobust.threat.ball import dual_exponent, norm
 
 
+def exhaustive(hypotheses: GeneralizedLinear, points: Discrete) -> bool:
+    """Whether ``brackets`` tries every model: on a line and without a bias there are only two."""
+    return points.X.shape[1] == 1 and not hypotheses.bias
+
+
 def brackets(
     loss: Loss, hypotheses: GeneralizedLinear, points: Discrete, radius: float, supremum: bool, floor: float
 ) -> dict[str, Any]:
@@ -37,11 +42,13 @@ def brackets(
             risks.append(
                 (surrogate @ points.weights, adversarial_inner_risk(lo + b, hi + b, eta) @ points.weights)
             )
-    surrogate_risk, found_risk = min(risks, key=lambda pair: (pair[0], -pair[1]))
+    surrogate_risk = min(surrogate for surrogate, _ in risks)
+    found_risk = max(risk for surrogate, risk in risks if surrogate <= surrogate_risk * (1 + 1e-13))
     # A point that no model is robustly right on is lost whatever the others do.
     lo, _, hi = hypotheses.scores(points.y * norm(X, p), points.y * hypotheses.bias, radius)
     hopeless = adversarial_inner_risk(lo, hi, eta) @ points.weights
     best = round(min(adversarial for _, adversarial in risks), 13)
+    floor = best if exhaustive(hypotheses, points) else floor
     return {
         "best_bracket": (float(min(max(floor, round(hopeless, 13)), best)), float(best)),
         "surrogate_risk": float(surrogate_risk),

@@ -122,9 +122,10 @@ def consistency(
     if points.X.shape[1] == 2:
         found, searched = _in_the_plane(loss, hypotheses, distribution, radius, supremum), True
     else:
-        from rhobust.theory.brackets import brackets
+        from rhobust.theory.brackets import brackets, exhaustive
 
-        found, searched = brackets(loss, hypotheses, points, radius, supremum, floor()[0]), False
+        found = brackets(loss, hypotheses, points, radius, supremum, floor()[0])
+        searched = exhaustive(hypotheses, points)
     low, high = found["best_bracket"]
     slack = max(found["surrogate_risk"] - ideal, 0.0)
     # Without slack, the model that was found is a global minimiser, wherever it was searched for.

@@ -136,7 +136,8 @@ class Threat(Parameters):
             if constant and self.radius:
                 warnings.warn(
                     f"Constant in the training rows, so scale={self.scale!r} lets them not move: "
-                    f"{listing(constant)}. A model that rhobust fits on these rows puts no weight on them.",
+                    f"{'' if table else 'the features at positions (from 0) '}{listing(constant)}. "
+                    "A model that rhobust fits on these rows puts no weight on them.",
                     stacklevel=2,
                 )
         return self.replace(**changes)

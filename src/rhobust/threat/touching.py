@@ -13,6 +13,7 @@ from rhobust.threat.ball import norm
 from rhobust.threat.region import Region
 
 _TREE_WIDTH = 16  # beyond this a tree prunes little, and for ℓ2 a matrix product is faster
+_MOST_BLOCKS = 500
 _TIE = 1 + 1e-12  # regions that only rounding keeps apart touch
 
 
@@ -30,16 +31,38 @@ class Meeting:
     b_moves: Array
 
     def touching(self, most_per_row: int) -> tuple[Array, Array, bool]:
-        """Pairs (i, j) whose regions touch, and whether that is all of them."""
-        by_product = is_sparse(self.A) or (self.region.p == 2 and np.count_nonzero(self._zoom) > _TREE_WIDTH)
-        found, complete = [np.empty((2, 0), dtype=np.int32)], True
-        for i, j, doubtful, whole in (self._near_by_product if by_product else self._near_by_tree)(
-            most_per_row
-        ):
-            keep, doubtful = (
-                np.ones(len(i), dtype=bool),
-                np.flatnonzero(doubtful | (not self._distance_decides)),
+        """Pairs (i, j) whose regions touch, and whether that is all of them.
+
+        Rows with too many partners may all have the same nearest ones, such as the copies of one row. So half
+        of a partial answer then comes from random blocks of rows, which spread the pairs evenly.
+        """
+        i, j, complete = self._nearest(most_per_row)
+        if complete:
+            return i, j, True
+        random, sizes = np.random.default_rng(0), (self.A.shape[0], self.B.shape[0])
+        crowded = np.bincount(i, minlength=sizes[0])[i] > most_per_row / 2
+        kept = ~crowded | (random.random(len(i), np.float32) < 0.5)
+        found, most = [np.array([i[kept], j[kept]])], max(1, most_per_row // 2)
+        blocks = min(-(-sizes[1] // most), *sizes, _MOST_BLOCKS)
+        parts = (np.array_split(random.permutation(size).astype(np.int32), blocks) for size in sizes)
+        for a, b in zip(*parts, strict=True):
+            i, j, _ = Meeting(self.region, self.A[a], self.B[b], self.a_moves[a], self.b_moves[b])._nearest(
+                most
             )
+            found.append(np.array([a[i], b[j]]))
+        pairs = sparse.coo_array(
+            (np.ones(sum(part.shape[1] for part in found), bool), np.hstack(found)), sizes
+        )
+        pairs = pairs.tocsr().tocoo()  # each pair once
+        return pairs.row, pairs.col, False
+
+    def _nearest(self, most_per_row: int) -> tuple[Array, Array, bool]:
+        by_product = is_sparse(self.A) or (self.region.p == 2 and np.count_nonzero(self._zoom) > _TREE_WIDTH)
+        near = self._near_by_product if by_product else self._near_by_tree
+        found, complete = [np.empty((2, 0), dtype=np.int32)], True
+        for i, j, doubtful, whole in near(most_per_row):
+            keep = np.ones(len(i), dtype=bool)
+            doubtful = np.flatnonzero(doubtful | (not self._distance_decides))
             for part in chunks(len(doubtful), self.A.shape[1]):
                 keep[doubtful[part]] = self._touch(i[doubtful[part]], j[doubtful[part]])
             found.append(np.array([i[keep], j[keep]], dtype=np.int32))

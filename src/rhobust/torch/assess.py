@@ -48,7 +48,10 @@ def assess_module(
                 raise InputError(f"Row {part.start + row} (counting from 0) holds NaN or an infinite value.")
         if np.isfinite([region.low, region.high]).any():
             region.check(rows.cpu().to(torch.promote_types(rows.dtype, torch.float32)).numpy())
-        classes = np.arange(Scorer(model, shape)(rows[:1].to(**place)).shape[1])
+        try:
+            classes = np.arange(Scorer(model, shape)(rows[:1].to(**place)).shape[1])
+        except RuntimeError as error:
+            raise InputError(f"The model fails on a row of X, of shape {shape}: {error}") from error
         indices = class_labels(labels.cpu(), len(rows), len(classes)).numpy().copy()
         outcome = _assess(model, rows, shape, indices, region, threat.movers(classes)[indices], **options)
 

@@ -15,8 +15,9 @@ from rhobust.torch.scores import rival_margins
 class _Stage(NamedTuple):
     """One run for each row that has at most ``left`` of its clean margin left, on its ``rivals`` nearest classes.
 
-    ``against`` is what the rival's score is raised against: the "label", or the "mean" of all scores, which
-    leads elsewhere when the label's score has saturated.
+    ``against`` is what the rival's score is raised against: the "label", or the "mean" of all scores. Where
+    the label's score has saturated, its slope misleads and the margin stays flat until it falls off a cliff.
+    So the run that every row gets is against the mean.
     """
 
     left: float
@@ -29,10 +30,10 @@ class _Stage(NamedTuple):
 
 _PLAN = (
     _Stage(math.inf, 100, 1, 1.0, restart=False),
-    _Stage(math.inf, 9, 7, 1.0),
+    _Stage(math.inf, 9, 7, 1.0, "mean"),
     _Stage(0.9, 2, 12, 0.3, restart=False),
-    _Stage(0.7, 3, 15, 1.0, "mean"),
-    _Stage(0.5, 4, 15, 1.0),
+    _Stage(0.7, 3, 15, 1.0),
+    _Stage(0.5, 4, 15, 1.0, "mean"),
     _Stage(0.2, 9, 20, 1.0),
     _Stage(0.2, 3, 25, 1.0, "mean"),
     _Stage(0.1, 2, 40, 0.2, restart=False),
@@ -83,9 +84,8 @@ def corners(seed: int, count: int, like: Tensor) -> Tensor:
     """Random signs that all rows share, so that a row's result turns neither on its batch nor on the global
     random state. An odd seed gives the opposite of the even one before it."""
     random = torch.Generator().manual_seed(seed // 2)
-    return (2 * torch.randint(2, (count, like.shape[1]), generator=random, device="cpu") - 1).to(like) * (
-        -1
-    ) ** (seed % 2)
+    signs = 2 * torch.randint(2, (count, like.shape[1]), generator=random, device="cpu") - 1
+    return (-signs if seed % 2 else signs).to(like)
 
 
 def training_attack(

@@ -44,7 +44,7 @@ class Patch(Whole):
                 size = (size - 1) * max(stride) + (max(layer.weight.shape[2:]) - 1) * max(dilation) + 1
             elif isinstance(layer, Affine) and not isinstance(layer, Elementwise):
                 return False
-        return len(shapes[0]) == 3 and 2 * size**2 < shapes[0][1:].numel()
+        return len(shapes[0]) == 3 and 2 * size**2 < shapes[0][1] * shapes[0][2]
 
     def _locate(self, shape: torch.Size, window: tuple[int, ...]) -> Tensor:
         """Index the window's cells, and say which lie inside the image and not in its padding."""

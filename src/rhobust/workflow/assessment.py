@@ -120,16 +120,13 @@ class Assessment:
             else "class-weighted robust error"
         )
         doubt = "." if sure else ", a gap that chance could explain."
+        points = f"{100 * abs(gap):.1f} points" if abs(gap) >= 0.0005 else "less than 0.1 points"
         if gap > 0:
-            words.append(
-                f"Its {measure} is {100 * gap:.1f} points below that of the best baseline, {title}{doubt}"
-            )
+            words.append(f"Its {measure} is {points} below that of the best baseline, {title}{doubt}")
         elif gap == 0:
             words.append(f"It does not win here: {title} has the same {measure}.")
         else:
-            words.append(
-                f"It does not win here: {title} has a {measure} {-100 * gap:.1f} points lower{doubt}"
-            )
+            words.append(f"It does not win here: {title} has a {measure} {points} lower{doubt}")
         if rival != "majority" and gaps["majority"][0] <= 0:
             words.append("It does not beat always predicting the majority class either.")
         return words
@@ -139,9 +136,8 @@ class Assessment:
         weights = np.ones(len(rival.classes)) if self.class_weights is None else self.class_weights
         weights = weights[rival.labels]
         gains = weights * ((self.report.status == "safe") * 1.0 - (rival.status == "safe"))
-        return round(gains.sum() / weights.sum(), 12), abs(
-            gains.sum()
-        ) - weights.min() > 1.96 * np.linalg.norm(gains)
+        sure = abs(gains.sum()) - weights.min() > 1.96 * np.linalg.norm(gains)
+        return round(gains.sum() / weights.sum(), 12), sure
 
     def tables(self) -> dict[str, list[tuple[str, ...]]]:
         """Tables by title, each a header and its lines. Where only some classes attack, that comes first."""
