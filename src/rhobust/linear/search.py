@@ -79,7 +79,7 @@ def _ranked(theta: Array, values: Array) -> Array:
 
 
 def _sharpened(objective: Objective, theta: Array, rows: int) -> Array:
-    """Make the step steeper while that saves more rows than the model's free weights could by chance."""
+    """Make the step steeper while that saves more rows than chance would: two for each free weight."""
 
     def errors(theta: Array) -> float:
         return rows * float((objective.margins(theta)[0] <= 0) @ objective.sample.weights)
@@ -87,8 +87,8 @@ def _sharpened(objective: Objective, theta: Array, rows: int) -> Array:
     before = errors(theta)
     for _ in range(4):
         objective = replace(objective, ridge=objective.ridge / 16)
-        chance = np.count_nonzero(abs(theta) > 1e-3) - 2 + np.sqrt(before)
-        if before < chance:
+        chance = 2 * max(np.count_nonzero(abs(theta) > 1e-3) - 2, 0)
+        if before <= chance:
             break
         sharper = descend(objective, 2 * theta, 30, 1e-6).points
         if (after := errors(sharper)) > before - chance:
