@@ -49,6 +49,15 @@ def test_the_default_goes_from_cross_entropy_to_a_calibrated_loss():
     assert theory.audit(CALIBRATED, theory.Networks(), 0.1).calibrated
 
 
+def test_the_default_ends_on_the_documented_objective_for_several_classes():
+    (x, y), model = data(3), network(3)
+    scores = model(x)
+    rivals = scores.masked_fill(F.one_hot(y).bool(), -torch.inf)
+    m = scores[range(len(y)), y] - torch.logsumexp(2 * rivals, dim=1) / 2
+    truth = 3 * torch.sigmoid(0.25 - 4 * m) + 0.2 * F.softplus(-2 * m)
+    torch.testing.assert_close(AdversarialLoss(Threat(0), reduction="none")(model, x, y, 1.0), truth)
+
+
 @pytest.mark.parametrize("inner", ["attack", "interval"])
 @pytest.mark.parametrize("scheduled", [True, False])
 @pytest.mark.parametrize(("classes", "outputs"), [(2, 1), (5, 5)])

@@ -89,13 +89,21 @@ def corners(seed: int, count: int, like: Tensor) -> Tensor:
 
 
 def training_attack(
-    score: Callable[[Tensor], Tensor], around: Neighbourhood, own: Tensor, steps: int, seed: int
+    score: Callable[[Tensor], Tensor],
+    around: Neighbourhood,
+    own: Tensor,
+    steps: int,
+    seed: int,
+    sharpness: float,
 ) -> Tensor:
-    """Ascent on the cross-entropy from a random corner: the inputs that it ends on. ``own`` is one-hot labels."""
+    """Ascent on the cross-entropy of sharpness·scores from a random corner: the inputs that it ends on.
+
+    ``own`` is one-hot labels.
+    """
     hidden = own * -1e30
 
     def aim(scores: Tensor) -> Tensor:  # the cross-entropy's gradient, at a length that never vanishes
-        return (scores + hidden).softmax(dim=1).hardshrink(1e-6).sub_(own)
+        return hidden.add(scores, alpha=sharpness).softmax(dim=1).hardshrink(1e-6).sub_(own)
 
     sizes = np.geomspace(0.6, 0.1, steps) if around.is_box else 2 / np.arange(2, steps + 2)
     sizes = (sizes / min(1, sizes.sum())).tolist()  # together they can cross the whole region

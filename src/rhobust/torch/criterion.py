@@ -63,18 +63,19 @@ class AdversarialLoss(nn.Module):
         if key not in self._subjects:
             self._subjects = {key: _Subject(model, x, self.threat)}
         subject, self._calls = self._subjects[key], self._calls + 1
-        stage = Stage.at(progress, self.loss, self.warmup, ramp=0.15 if self.inner == "attack" else 0.4)
+        attacked = self.inner == "attack"
+        stage = Stage.at(progress, self.loss, self.warmup, 0.15 if attacked else 0.4, attacked)
         around, labels = subject.batch(x, y, stage.radius)
-        if self.inner == "interval":
+        if not attacked:
             values = stage.worst_case(subject.bounded(around, labels))
-        elif not stage.clean:
-            inputs = subject.attacked(around, labels, self.steps, self._calls)
-            values = stage.worst_case(rival_margins(subject.score(inputs), labels))
-        else:  # one pass for both, as DistributedDataParallel and batch norm prefer
-            inputs = subject.attacked(around, labels, self.steps, self._calls)
-            scores = subject.score(torch.cat([inputs, around.x.to(inputs.dtype)]))
-            attacked, clean = rival_margins(scores, labels.repeat(2)).chunk(2)
-            values = stage.worst_case(attacked) + stage.as_it_stands(clean)
+        else:
+            inputs = subject.attacked(around, labels, self.steps, self._calls, stage.sharpness)
+            if stage.clean:  # one pass for both, as DistributedDataParallel and batch norm prefer
+                scores = subject.score(torch.cat([inputs, around.x.to(inputs.dtype)]))
+                worst, clean = rival_margins(scores, labels.repeat(2)).chunk(2)
+                values = stage.worst_case(worst) + stage.as_it_stands(clean)
+            else:
+                values = stage.worst_case(rival_margins(subject.score(inputs), labels))
         return (
             values.mean() if self.reduction == "mean" else values.sum() if self.reduction == "sum" else values
         )
@@ -131,11 +132,15 @@ class _Subject:
             self._region.check(rows.cpu().numpy())
         return around, labels
 
-    def attacked(self, around: Neighbourhood, labels: Tensor, steps: int, seed: int) -> Tensor:
+    def attacked(
+        self, around: Neighbourhood, labels: Tensor, steps: int, seed: int, sharpness: float = 1
+    ) -> Tensor:
         """The attack's inputs, found in evaluation mode and outside DistributedDataParallel."""
         with probing(self._inner):
             own = nn.functional.one_hot(labels, self._classes).to(around.x.dtype)
-            inputs = training_attack(lambda rows: self._probe(rows.to(self._dtype)), around, own, steps, seed)
+            inputs = training_attack(
+                lambda rows: self._probe(rows.to(self._dtype)), around, own, steps, seed, sharpness
+            )
         return inputs.to(self._dtype)
 
     def bounded(self, around: Neighbourhood, labels: Tensor) -> Tensor:

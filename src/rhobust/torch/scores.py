@@ -74,11 +74,6 @@ def rival_margins(scores: Tensor, labels: Tensor) -> Tensor:
     return (scores.gather(1, labels[:, None]) - scores).scatter(1, labels[:, None], torch.inf)
 
 
-def combined(margins: Tensor, soft: bool) -> Tensor:
-    """One margin per row: the least or, if ``soft``, −log Σ exp(−margin), which cross-entropy uses."""
-    return -torch.logsumexp(-margins, dim=1) if soft else margins.amin(dim=1)
-
-
 def class_labels(y: Tensor, rows: int, classes: int) -> Tensor:
     """``y`` as class indices. For two classes, ±1 and booleans will do."""
     if y.numel() != rows:

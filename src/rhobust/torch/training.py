@@ -50,10 +50,8 @@ def train_on_bounds(
         counts = [torch.zeros((), dtype=torch.float32) for _ in tensors]
         for step in range(steps):
             progress, rows = (step + 1) / steps, draw(batch_size)
-            stage, labels = (
-                Stage.at(progress, loss, True, ramp=0.2),
-                torch.from_numpy(data.labels[rows].astype(int)),
-            )
+            stage = Stage.at(progress, loss, warmup=True, ramp=0.2, attacked=False)
+            labels = torch.from_numpy(data.labels[rows].astype(int))
             raw = Neighbourhood.around(
                 X[rows].astype(float), region, data.movers[data.labels[rows]], stage.radius
             )
