@@ -41,6 +41,7 @@ SAVED = {
         "Loans in May\n\n" + CSV.replace("\n", "\n,,,,\n", 3) + "Total,,1,2,\n"
     ).encode(),
     "trailing separators": CSV.replace("\n", ",\n").encode(),
+    "dashes under the header": CSV.replace("\n", "\n-,-,--,-,-\n", 1).encode(),
     "another case in one label": CSV.replace("good", "Good", 1).encode(),
 }
 
@@ -70,6 +71,22 @@ def test_excel_and_parquet(tmp_path):
     CLEAN.set_axis(np.arange(40)[::-1] ** 2).to_parquet(tmp_path / "t.parquet")
     same(read_table(tmp_path / "t.xlsx", "label"))
     same(read_table(tmp_path / "t.parquet", "label"))
+
+
+def test_a_cover_sheet_is_passed_over(tmp_path):
+    with pd.ExcelWriter(tmp_path / "t.xlsx") as book:
+        pd.DataFrame({"Exported on Monday": ["by the bank"]}).to_excel(book, sheet_name="About", index=False)
+        CLEAN.to_excel(book, sheet_name="Loans", index=False)
+    same(read_table(tmp_path / "t.xlsx", "label"))
+
+
+def test_utf_8_is_never_mistaken_and_any_other_encoding_is_noted(tmp_path):
+    (path := tmp_path / "t.csv").write_bytes(("x,y\n" + "−1.5,sí\n−2,año\n" * 50).encode())
+    table = read_table(path, "y")
+    assert (table.X.x[0], table.y[:2].tolist(), table.notes) == (-1.5, ["sí", "año"], [])
+    path.write_bytes(("x,y\n" + "1,да\n2,нет\n" * 50).encode("cp1251"))
+    assert "--encoding" in read_table(path, "y").notes[0]
+    assert read_table(path, "y", encoding="cp1251").y[:2].tolist() == ["да", "нет"]
 
 
 def test_svmlight(tmp_path):

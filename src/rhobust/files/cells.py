@@ -15,6 +15,9 @@ import pyarrow.compute as pc
 from rhobust.arrays import Array
 from rhobust.errors import InputError, choices
 
+#: A table of numbers holds too few words to tell one legacy encoding from another, so only the commonest is tried.
+_ENCODINGS = ("ascii", "utf-8", "utf-8-sig", "utf-16", "utf-16-le", "utf-16-be", "utf-32", "cp1252")
+
 
 @dataclass(frozen=True)
 class Cells:
@@ -58,20 +61,31 @@ class Cells:
         return last - first, np.where(last > first, np.append(places, 0)[last - 1] + 1 - self.starts, 0)
 
 
-def decoded(path: Path, encoding: str | None) -> str:
-    """The text of a file."""
-    from charset_normalizer import from_bytes
+def decoded(path: Path, encoding: str | None) -> tuple[str, list[str]]:
+    """The text of a file, and a note if its encoding is a guess."""
+    import chardet
 
     content = path.read_bytes()
-    try:
-        text = content.decode(encoding) if encoding else from_bytes(content).best()
-    except (UnicodeError, LookupError) as error:
-        raise InputError(f"It cannot be read as {encoding}: {error}.") from None
-    if text is None:
+    found = (
+        encoding
+        or chardet.detect(
+            content,
+            max_bytes=len(content) + 1,
+            include_encodings=_ENCODINGS,
+            no_match_encoding=None,
+            compat_names=False,
+        )["encoding"]
+    )
+    if found is None:
         raise InputError(
-            "It is not text in any usual encoding. If it is text, name its encoding with --encoding."
+            "It is not text in Unicode or Windows-1252. If it is text, name its encoding with --encoding."
         )
-    return str(text).removeprefix("\ufeff")
+    try:
+        text = content.decode(found).removeprefix("\ufeff")
+    except (UnicodeError, LookupError) as error:
+        raise InputError(f"It cannot be read as {found}: {error}.") from None
+    guess = "Read as Windows-1252. If names or labels look wrong, give --encoding, such as cp1251 or gbk."
+    return text, [guess] if found == "cp1252" and not encoding else []
 
 
 def delimited(text: str, separator: str | None) -> Cells:
@@ -97,7 +111,7 @@ def delimited(text: str, separator: str | None) -> Cells:
 
 
 def spreadsheet(path: Path, sheet: str | None) -> tuple[Cells, list[str]]:
-    """The cells of one sheet, by default the first that holds any, and a note if there are others."""
+    """The cells of one sheet, by default the first that holds a table, and a note if there are others."""
     from python_calamine import CalamineError, CalamineWorkbook
 
     try:
@@ -110,7 +124,7 @@ def spreadsheet(path: Path, sheet: str | None) -> tuple[Cells, list[str]]:
         }
     except CalamineError as error:
         raise InputError(f"It cannot be read as a spreadsheet: {error}.") from None
-    used = [name for name, page in pages.items() if page.height > 1] or list(pages)
+    used = [name for name, page in pages.items() if page.height > 1 and page.width > 1] or list(pages)
     rows: Iterator = (list(map(as_text, row)) for row in pages[used[0]].to_python(skip_empty_area=False))
     notes = [f"Read the sheet {used[0]!r}. Choose another with --sheet."] if len(used) > 1 else []
     return Cells.of(enumerate(rows, start=1)), notes

@@ -75,7 +75,10 @@ def _table_rows(
     while usual > 2 and len(rows) > 1 and _is_remark(cells, rows[-1], filled):
         rows = rows[:-1]
     if named or header or (header is None and _has_header(cells, rows, target, int(extent[rows].max()))):
-        return rows, True
+        ruled = len(rows) > 1 and not "".join(cells.row(rows[1])).strip(
+            "-–—=_"
+        )  # or units, where none has any
+        return np.delete(rows, 1) if ruled else rows, True
     as_long = above[
         cells.lengths[above] == cells.lengths[first]
     ]  # rows with many gaps, unless they are titles

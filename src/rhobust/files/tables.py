@@ -49,21 +49,22 @@ def read_table(
     if like and labelled and target is None:
         target = like.target
     known = [name for name in like.columns if like.headed] if like else []
+    notes: list[str] = []
     try:
-        notes: list[str] = []
         if path.suffix.lower() in (".parquet", ".pq"):
             grid, mark = _parquet(path), ""
         else:
             if path.suffix.lower() in _SPREADSHEETS:
                 cells, notes = spreadsheet(path, sheet)
-            elif not is_svmlight(content := decoded(path, encoding)):
-                cells = delimited(content, separator)
-            elif ignore or text:
-                raise InputError(
-                    "An svmlight file has no named columns, so --ignore and --text do not apply."
-                )
             else:
-                return read_svmlight(content, like)
+                content, notes = decoded(path, encoding)
+                if is_svmlight(content):
+                    if ignore or text:
+                        raise InputError(
+                            "svmlight has no named columns, so --ignore and --text do not apply."
+                        )
+                    return read_svmlight(content, like)
+                cells = delimited(content, separator)
             made_up = like and not like.headed and target == like.target  # no header will hold this name
             grid, mark = find_grid(cells, None if made_up else target, known, header), cells.separator
         if like is not None:
@@ -71,7 +72,7 @@ def read_table(
         table = _table(grid, target if labelled else None, labelled, like, ignore, text, decimal, mark)
         return replace(table, notes=[*notes, *table.notes])
     except InputError as error:
-        raise InputError(f"{path}: {error}") from None
+        raise InputError(" ".join([f"{path}: {error}", *notes])) from None
 
 
 def _named_like(grid: Grid, like: Source, header: bool | None) -> Grid:

@@ -22,12 +22,14 @@ _ALIASES = {"freeze": "frozen", "attacker": "attackers", "budgets": "budget", "c
 def read_settings(path: Path) -> dict[str, Any]:
     """The settings in a threat file. A key that is not known is an error, since a typo would weaken the threat."""
     try:
-        content = tomllib.loads(decoded(path, "utf-8"))
+        content = tomllib.loads(decoded(path, "utf-8")[0])
     except (tomllib.TOMLDecodeError, InputError, RecursionError) as error:
         raise InputError(f"{path} cannot be read as TOML: {error}") from None
     content = (
         content["threat"] if list(content) == ["threat"] and isinstance(content["threat"], dict) else content
     )
+    if not content:
+        raise InputError(f"{path} states no threat. Give it at least a radius, a budget, flips or lies.")
     settings = {_ALIASES.get(key, key.replace("-", "_")): value for key, value in content.items()}
     for key in settings.keys() - KEYS:
         raise InputError(f"{path}: {key!r} is not a setting of a threat. {choices(key, KEYS)}")

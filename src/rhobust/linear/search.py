@@ -87,7 +87,7 @@ def _sharpened(objective: Objective, theta: Array, rows: int) -> Array:
     before = errors(theta)
     for _ in range(4):
         objective = replace(objective, ridge=objective.ridge / 16)
-        chance = 2 * max(np.count_nonzero(abs(theta) > 1e-3) - 2, 0)
+        chance = 2 * max(int(np.sum(abs(theta) > 1e-3)) - 2, 0)
         if before <= chance:
             break
         sharper = descend(objective, 2 * theta, 30, 1e-6).points
