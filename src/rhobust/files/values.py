@@ -45,9 +45,11 @@ class Spelling:
 
     @cached_property
     def plain(self) -> Array | None:
-        """The values, if every cell is a number as programs write them."""
+        """The values, if every cell is missing or is a number as programs write them."""
         with suppress(pa.ArrowInvalid):
             return self.cells.cast(pa.float64()).to_numpy()
+        with suppress(pa.ArrowInvalid):
+            return pc.if_else(is_missing(self.cells), None, self.cells).cast(pa.float64()).to_numpy(False)
         return None
 
     @cached_property

@@ -162,6 +162,8 @@ class Layout:
 
 
 def _numbers(cells: pd.Series) -> Array:
+    if cells.dtype == float and not np.isinf(values := cells.to_numpy()).any():
+        return values
     values = pd.to_numeric(cells, errors="coerce").to_numpy(dtype=float, na_value=np.nan)
     for row in np.flatnonzero(~np.isfinite(values) & cells.notna().to_numpy()):
         raise InputError(
