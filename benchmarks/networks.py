@@ -26,13 +26,12 @@ TRAINING = {
 }
 #: The network, the norm, the radius, and how many rows CROWN certifies in auto_LiRPA 0.7.1.
 EVALUATION = [
-    *(
-        ("fc_256x2", "inf", 0.03, 154),
-        ("fc_256x4", "inf", 0.03, 169),
-        ("cnn", "inf", 0.1, 447),
-        ("cnn", "inf", 0.3, 10),
-    ),
-    *(("fc_256x2", 2, 1.0, ""), ("cnn", 2, 2.0, "")),
+    ("fc_256x2", "inf", 0.03, 154),
+    ("fc_256x4", "inf", 0.03, 169),
+    ("cnn", "inf", 0.1, 447),
+    ("cnn", "inf", 0.3, 10),
+    ("fc_256x2", 2, 1.0, ""),
+    ("cnn", 2, 2.0, ""),
 ]
 
 
@@ -136,9 +135,9 @@ def _images(folder: Path, rows) -> tuple[torch.Tensor, torch.Tensor]:
     return torch.tensor(X[rows], dtype=torch.float32).reshape(-1, 1, 28, 28), torch.tensor(y[rows])
 
 
-def evaluation(folder: Path, first: int = 0) -> pd.DataFrame:
+def evaluation(folder: Path) -> pd.DataFrame:
     """Of the first 500 MNIST test images: how many an attack leaves standing, and how many are certified."""
-    (x, y), rows = _images(folder, slice(first, first + 500)), {}
+    (x, y), rows = _images(folder, slice(500)), {}
     for name, norm, radius, crown in EVALUATION:
         model, threat = _pretrained(folder, name), Threat(radius, norm, bounds=(0, 1))
         own, attacked = timed(partial(evaluate, model, x, y, threat, certify=False, progress=False))

@@ -2,6 +2,7 @@
 
 import contextlib
 import io
+import logging
 import time
 from collections.abc import Callable
 from typing import Any
@@ -73,6 +74,7 @@ def apgd(model: Any, x: Any, y: Any, radius: float, norm: str) -> int:
     """How many rows APGD-CE and APGD-T, from pyautoattack, leave standing."""
     from pyautoattack import AutoAttack
 
+    logging.disable(logging.WARNING)  # it warns of each zero gradient
     attack = AutoAttack(model, norm=norm, eps=radius, seed=0)
     attack.attacks_to_run = ["apgd-ce", "apgd-t"]
     return int((model(attack.run_standard_evaluation(x, y, batch_size=500)[0]).argmax(dim=1) == y).sum())

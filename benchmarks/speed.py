@@ -16,7 +16,7 @@ from benchmarks.peers import timed
 from rhobust import RobustLinearClassifier, Threat, error_floor, evaluate, losses
 
 
-def linear_fit(folder: Path, with_art: bool = True) -> pd.DataFrame:
+def linear_fit(folder: Path) -> pd.DataFrame:
     """Fitting a linear model under ℓ∞, on all rows."""
     import torch
 
@@ -44,11 +44,8 @@ def linear_fit(folder: Path, with_art: bool = True) -> pd.DataFrame:
             timed(partial(peers.cvxpy_hinge, X, y, radius), 3)[0],
             "",
         )
-        if with_art:
-            art = partial(
-                peers.art_training, torch.nn.Linear(X.shape[1], 2), X, y, radius, epochs=20, steps=7
-            )
-            rows[f"{name}: default against ART"] = default, timed(art)[0], ""
+        art = partial(peers.art_training, torch.nn.Linear(X.shape[1], 2), X, y, radius, epochs=20, steps=7)
+        rows[f"{name}: default against ART"] = default, timed(art)[0], ""
     return peers.speed_table(rows)
 
 
@@ -130,5 +127,5 @@ def commands(folder: Path) -> pd.DataFrame:
         command = partial(
             subprocess.run, [sys.executable, "-m", "rhobust", *words], check=True, capture_output=True
         )
-        rows[f"`{line.format(data='DATA', out='OUT')}`"] = round(timed(command)[0], 2)
+        rows[f"`{line.format(data='DATA', out='OUT')}`"] = round(timed(command, 3)[0], 2)
     return pd.Series(rows, name="seconds").to_frame()

@@ -42,6 +42,14 @@ def test_the_verdict_is_honest():
     assert "of no use" in " ".join(compare(X, y, Threat(20)).verdict)
 
 
+def test_the_verdict_names_a_class_that_is_mostly_lost():
+    X, y = blobs(2000)
+    result = compare(X, y, Threat(0.01))
+    assert "weakest" not in " ".join(result.verdict)
+    always_one = evaluate(fixed_model([0, 0, 0, 0], 1), X[result.test], y[result.test], Threat(0.01))
+    assert "class, 0, it is provably right on only 0.0%" in replace(result, report=always_one).verdict[1]
+
+
 def test_auto_takes_a_network_only_where_it_is_better():
     X = np.random.default_rng(0).uniform(-1, 1, (1500, 2))
     assert compare(X, X[:, 0] * X[:, 1] > 0, Threat(0.02), model="auto").kind == "mlp"

@@ -102,10 +102,8 @@ def _numbers(X: Any, threat: Threat) -> tuple[Matrix, Region]:
         for name in text:
             X[name] = pd.factorize(X[name])[0]
         layout = Layout(tuple(Column(name, 0.0) for name in X.columns)).marking(X)
-        X, threat = (
-            layout.encode(X),
-            layout.encode_threat(threat.replace(frozen=[*as_list(threat.frozen), *text])),
-        )
+        X = layout.encode(X)
+        threat = layout.encode_threat(threat.replace(frozen=[*as_list(threat.frozen), *text]))
         region = threat.region(layout.width, layout.encoded_names())
     else:
         X = X if is_sparse(X) or np.ndim(X) < 3 else np.reshape(X, (len(X), -1))

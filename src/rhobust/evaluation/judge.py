@@ -100,10 +100,8 @@ def _assess_estimator(
         matrix, names, decode = _numbers(X, names)
     else:
         matrix, names, decode = _encoded(X, layout)
-        frozen_text, threat = (
-            [] if threat.lies else _open_to_lies(layout, threat),
-            layout.encode_threat(threat),
-        )
+        frozen_text = [] if threat.lies else _open_to_lies(layout, threat)
+        threat = layout.encode_threat(threat)
         weights, offsets = scorer[0]  # markers of gaps that training never saw have no weight
         scorer[0] = np.pad(weights, [(0, 0), (0, layout.width - weights.shape[1])]), offsets
     if matrix.shape[1] != scorer[0][0].shape[1]:

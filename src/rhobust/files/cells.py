@@ -54,10 +54,8 @@ class Cells:
     def filled(self) -> tuple[Array, Array]:
         """For each row, how many cells are not empty, and how many it has up to the last such cell."""
         places = np.flatnonzero(pc.not_equal(self.flat, "").to_numpy(zero_copy_only=False))
-        first, last = (
-            np.searchsorted(places, self.starts),
-            np.searchsorted(places, self.starts + self.lengths),
-        )
+        first = np.searchsorted(places, self.starts)
+        last = np.searchsorted(places, self.starts + self.lengths)
         return last - first, np.where(last > first, np.append(places, 0)[last - 1] + 1 - self.starts, 0)
 
 

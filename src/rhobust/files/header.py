@@ -75,13 +75,11 @@ def _table_rows(
     while usual > 2 and len(rows) > 1 and _is_remark(cells, rows[-1], filled):
         rows = rows[:-1]
     if named or header or (header is None and _has_header(cells, rows, target, int(extent[rows].max()))):
-        ruled = len(rows) > 1 and not "".join(cells.row(rows[1])).strip(
-            "-–—=_"
-        )  # or units, where none has any
+        below = "".join(cells.row(rows[1])) if len(rows) > 1 else "?"
+        ruled = not below.strip("-–—=_")  # a rule, or a row of units where no column has one
         return np.delete(rows, 1) if ruled else rows, True
-    as_long = above[
-        cells.lengths[above] == cells.lengths[first]
-    ]  # rows with many gaps, unless they are titles
+    # Rows above that are as long as the first have many gaps, unless they are titles.
+    as_long = above[cells.lengths[above] == cells.lengths[first]]
     return np.append([row for row in as_long if not _is_remark(cells, row, filled)], rows).astype(int), False
 
 

@@ -108,11 +108,9 @@ def _model(document: dict[str, Any]) -> Any:
     else:
         model.layers_ = layers
     model.classes_, model.columns_ = np.array(step["classes"]), step["columns"]
-    model.threat_, model.loss_, model.n_features_in_ = (
-        step["resolved_threat"],
-        step["loss"],
-        layers[0][0].shape[1],
-    )
+    model.threat_ = step["resolved_threat"]
+    model.loss_ = step["loss"]
+    model.n_features_in_ = layers[0][0].shape[1]
     model.ranges_ = step["ranges"]
     if model.columns_ and all(isinstance(name, str) for name in model.columns_):
         model.feature_names_in_ = np.array(model.columns_, dtype=object)

@@ -123,9 +123,8 @@ def _hop(objective: Objective, candidates: Array, random: np.random.Generator) -
     theta = _best(objective, descend(objective, candidates[: 2 * count], 150, 1e-6).points)
     for jolt in (0.4, 0.2, 0.05):
         centre = theta if theta[:, :-1].any() else candidates[0]
-        jolted = (
-            objective.sample.problem.free if count == 24 else centre != 0
-        )  # of many weights, those in use
+        # Of many weights, only those in use are jolted.
+        jolted = objective.sample.problem.free if count == 24 else centre != 0
         noise = random.normal(size=(count, *theta.shape)) * jolted
         starts = centre + jolt * np.linalg.norm(centre[:, :-1]) * noise / math.sqrt(
             noise[0].astype(bool).sum() or 1

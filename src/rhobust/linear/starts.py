@@ -79,9 +79,8 @@ def _aimed(objective: Objective, theta: Array) -> tuple[Array, Array]:
     margins = objective.margins(theta)
     if not sample.problem.intercept:
         return theta, (margins <= 0) @ sample.weights
-    cuts = margins * (
-        1 - 2 * sample.labels.astype(margins.dtype)
-    )  # right if b is above it, or for class 0 below
+    # A row is right if b is above its cut or, for class 0, below it.
+    cuts = margins * (1 - 2 * sample.labels.astype(margins.dtype))
     low = cuts.min(axis=1, keepdims=True)
     step = (cuts.max(axis=1, keepdims=True) - low) / (_BINS - 1) + 1e-30
     bins = ((cuts - low) / step).astype(int) + _BINS * (

@@ -30,13 +30,10 @@ class Program:
         values: list[Any] = []
         with np.errstate(all="ignore"):
             for op, args in self._steps:
-                values.append(
-                    t
-                    if op == "t"
-                    else args
-                    if op == "const"
-                    else _apply(xp, t, op, *[values[i] for i in args])
-                )
+                if op in ("t", "const"):
+                    values.append(t if op == "t" else args)
+                else:
+                    values.append(_apply(xp, t, op, *[values[i] for i in args]))
         results = (values[slot] for slot in self._outputs)
         return [xp.full_like(t, value) if type(value) is float else value for value in results]
 

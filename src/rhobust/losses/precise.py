@@ -92,10 +92,8 @@ class Precise:
             return (self.exact > other.exact) - (self.exact < other.exact)
         gap, noise = self.tail - other.tail, self.noise + other.noise
         if self.exact != other.exact:
-            gap, noise = (
-                gap + _float(self.exact - other.exact),
-                noise + _float(abs(self.exact) + abs(other.exact)),
-            )
+            gap = gap + _float(self.exact - other.exact)
+            noise = noise + _float(abs(self.exact) + abs(other.exact))
         return 0 if abs(gap) <= _TIE * noise else 1 if gap > 0 else -1
 
     def __lt__(self, other: Precise) -> bool:
@@ -148,10 +146,8 @@ def _apply(f: Expr, t: Fraction) -> Precise:
             return Precise(0, _exp(a.whole)) if a.exact or abs(a.tail) > 1 else Precise(1, _mp.expm1(a.tail))
     u = a.whole
     if f.op in ("tanh", "erf") and abs(u) > 1:
-        sign, rest = (
-            (1 if u > 0 else -1),
-            2 / (_exp(2 * abs(u)) + 1) if f.op == "tanh" else _mp.erfc(min(abs(u), _HUGE)),
-        )
+        sign = 1 if u > 0 else -1
+        rest = 2 / (_exp(2 * abs(u)) + 1) if f.op == "tanh" else _mp.erfc(min(abs(u), _HUGE))
         return Precise(sign, -sign * rest)
     return Precise(0, getattr(_mp, f.op)(u))
 

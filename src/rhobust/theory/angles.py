@@ -67,13 +67,9 @@ def _level(risk: Array) -> Array:
 def _candidates(plane: Plane, loss: Loss, supremum: bool, grid: int) -> Array:
     angles, count = [np.arange(grid) * TURN / grid], len(plane.points.y)
     knots = loss.outline.within(plane.hypotheses.reach(plane.radius)).knots if plane.linear else np.zeros(1)
-    pushes = (
-        [0.0]
-        if not supremum
-        else [plane.radius]
-        if loss.outline.non_increasing
-        else [plane.radius, -plane.radius]
-    )
+    pushes = [plane.radius * supremum]
+    if supremum and not loss.outline.non_increasing:
+        pushes.append(-plane.radius)
     levels = np.union1d(
         np.add.outer(knots, pushes), [plane.radius] if plane.linear else [plane.radius, -plane.radius]
     )
@@ -83,9 +79,8 @@ def _candidates(plane: Plane, loss: Loss, supremum: bool, grid: int) -> Array:
         start, stop, real = plane.crossings(levels)
         events = np.unique(np.concatenate([start[real], stop[real], (start + stop)[0] / 2]) % TURN)
         angles += [events, (events[1:] + events[:-1]) / 2]
-    elif (
-        plane.linear and not loss.smooth
-    ):  # a sharp loss is nearly the adversarial risk, so try where that is low
+    elif plane.linear and not loss.smooth:
+        # A sharp loss is nearly the adversarial risk, so try where that is low.
         edges, risks = plane.steps
         angles.append((edges[1:] + edges[:-1])[np.argsort(risks)[: grid // 8]] / 2)
     return np.unique(np.concatenate(angles))
@@ -152,10 +147,8 @@ def _arcs(
     if low.all():
         return [(-TURN / 2, TURN / 2)]
     shift = int(np.argmin(low))
-    ring, low = (
-        np.concatenate([angles[shift:], angles[: shift + 1] + TURN]),
-        np.append(np.roll(low, -shift), False),
-    )
+    ring = np.concatenate([angles[shift:], angles[: shift + 1] + TURN])
+    low = np.append(np.roll(low, -shift), False)
     first, last = np.flatnonzero(low[1:] & ~low[:-1]) + 1, np.flatnonzero(low[:-1] & ~low[1:])
     starts, stops = _edges(
         ring[np.append(first, last)], ring[np.append(first - 1, last + 1)], holds, rounds

@@ -41,9 +41,8 @@ class Verdict:
     @property
     def headline(self) -> str:
         """The verdict in one sentence."""
-        finding = {True: "is calibrated", False: "is not calibrated", None: "could not be decided"}[
-            self.calibrated
-        ]
+        findings = {True: "is calibrated", False: "is not calibrated", None: "could not be decided"}
+        finding = findings[self.calibrated]
         low, high = self.hypotheses.norms
         inputs = f" with {low:g} ≤ ‖x‖ ≤ {high:g}" if isinstance(self.hypotheses, GeneralizedLinear) else ""
         form = "worst-case" if self.supremum else "plain"
@@ -78,26 +77,16 @@ def audit(loss: Loss, hypotheses: Hypotheses, radius: float, supremum: bool = Tr
     if witness and finding and not finding.calibrated:
         return Verdict(*question, False, "theorem", finding.reason, finding.theorem, witness)
     if witness:
-        return Verdict(
-            *question,
-            False,
-            "witness",
-            "No theorem covers this case, and the witness settles it.",
-            None,
-            witness,
-        )
+        reason = "No theorem covers this case, and the witness settles it."
+        return Verdict(*question, False, "witness", reason, None, witness)
     if _needs_more_than_constants(hypotheses, supremum):
         reason = "For a plain loss that is not convex, the answer depends on how steep the networks can be."
         return Verdict(*question, None, "none", reason)
     if finding and finding.calibrated:
         return Verdict(*question, True, "theorem", finding.reason, finding.theorem)
     if finding or doubt:
-        return Verdict(
-            *question,
-            None,
-            "none",
-            "The case is so fine or the loss so rough that rounding cannot be excluded.",
-        )
+        reason = "The case is so fine or the loss so rough that rounding cannot be excluded."
+        return Verdict(*question, None, "none", reason)
     reason = "No theorem covers this case. It rests on numerical search alone, which found no witness."
     return Verdict(*question, True, "numerical search", reason)
 

@@ -67,7 +67,6 @@ def _two_points(loss: Loss, radius: float, supremum: bool) -> Iterator[Discrete]
             )
     for clarity, size, other, angle, share in sorted(cases, reverse=True)[:3]:
         if clarity > 1e-12:
-            far = (
-                np.trunc(other * np.array([np.cos(angle), np.sin(angle)]) * 1e9) / 1e9 + 0.0
-            )  # stays in the disc
+            point = other * np.array([np.cos(angle), np.sin(angle)])
+            far = np.trunc(point * 1e9) / 1e9 + 0.0  # stays in the disc
             yield Discrete([[size, 0], far], [1, 1], [share, 1 - share])

@@ -128,10 +128,8 @@ def _trapezoid(kind: type[_Curves], radius: float, count: int) -> Discrete:
     curves, parts = kind(radius), []
     for piece, (mass, eta) in enumerate(zip(*curves._pieces(), strict=True)):
         along = np.linspace(0, 1, 2 * math.ceil(count * mass / 2) + 3)
-        X, weights = (
-            curves._points(np.full(len(along), piece), along),
-            np.where(along % 1, 1, 0.5) * mass / (len(along) - 1),
-        )
+        X = curves._points(np.full(len(along), piece), along)
+        weights = np.where(along % 1, 1, 0.5) * mass / (len(along) - 1)
         parts += [
             (X, np.full(len(X), y), weights * chance) for y, chance in ((1, eta), (-1, 1 - eta)) if chance
         ]

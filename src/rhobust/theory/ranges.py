@@ -56,23 +56,8 @@ def calibrated_range(
         end = round(inside, 6) + 0.0
         return end, holds(end)
 
-    sizes = [
-        *np.arange(0, 3, 0.1),
-        1e-3,
-        1e-2,
-        3,
-        4,
-        5,
-        7,
-        10,
-        30,
-        100,
-        1e3,
-        1e6,
-        radius / 2,
-        radius * 1.5,
-        hypotheses.bias,
-    ]
+    sizes = [*np.arange(0, 3, 0.1), 1e-3, 1e-2, 3, 4, 5, 7, 10, 30, 100, 1e3, 1e6]
+    sizes += [radius / 2, radius * 1.5, hypotheses.bias]
     sizes = [round(float(size), 9) for size in sizes if size <= 1e6]
     values = sorted({loss.parameters[parameter], *sizes, *(-size for size in sizes)})
     intervals = []

@@ -59,9 +59,8 @@ class Setting:
         hypotheses, end = self.hypotheses, self.top + self.gamma
         if not isinstance(hypotheses, GeneralizedLinear) or hypotheses.norms[0] or not self.top:
             return False
-        return -exact(hypotheses.bias) < hypotheses.exact_link(-end) and hypotheses.exact_link(end) < exact(
-            hypotheses.bias
-        )
+        bias = exact(hypotheses.bias)
+        return -bias < hypotheses.exact_link(-end) and hypotheses.exact_link(end) < bias
 
     @property
     def relu(self) -> bool:

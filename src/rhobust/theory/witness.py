@@ -79,9 +79,8 @@ def find_witness(land: Landscape) -> tuple[Witness | None, bool]:
 
 
 def _fragile_loses(minima: dict[int, Model]) -> bool:
-    return FRAGILE not in minima or min(minima[NEGATIVE].risk(HALF), minima[POSITIVE].risk(HALF)) < minima[
-        FRAGILE
-    ].risk(HALF)
+    robust = min(minima[NEGATIVE].risk(HALF), minima[POSITIVE].risk(HALF))
+    return FRAGILE not in minima or robust < minima[FRAGILE].risk(HALF)
 
 
 def _tilt(negative: Model, positive: Model) -> Fraction | None:

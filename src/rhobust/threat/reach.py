@@ -138,10 +138,8 @@ class _Cube:
             sides, slopes = (np.maximum(V, 0), np.maximum(-V, 0)), (V > 0, V < 0)
         else:
             size = np.sqrt(V * V + rounding * rounding) + 1e-300
-            sides, slopes = (
-                ((size - rounding + V) / 2, (size - rounding - V) / 2),
-                ((1 + V / size) / 2, (1 - V / size) / 2),
-            )
+            sides = ((size - rounding + V) / 2, (size - rounding - V) / 2)
+            slopes = ((1 + V / size) / 2, (1 - V / size) / 2)
         drop = sides[0] @ self._shared[0].T + sides[1] @ self._shared[1].T
         for side, own in zip(sides, self._own, strict=False):
             drop = side.astype(own.dtype) @ own.T + drop.astype(own.dtype, copy=False)

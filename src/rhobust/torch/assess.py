@@ -183,9 +183,8 @@ class _Judge:
         wrong = ~(clean > 0).all(dim=1)
         around = Neighbourhood.around(rows.to(self.dtype), self.region, moves)
         unproved = ~wrong[:, None] & (labels[:, None] != torch.arange(clean.shape[1], device=rows.device))
-        unproved &= (around.high > around.low).any(
-            dim=1, keepdim=True
-        )  # a row that cannot move needs no proof
+        # A row that cannot move needs no proof.
+        unproved &= (around.high > around.low).any(dim=1, keepdim=True)
         self._prove(around, labels, clean, unproved, ("interval", "linear"), tighten=False)
         broken, at, examples = wrong.clone(), labels[:0], rows[:0]
         if attack and unproved.any():
@@ -221,9 +220,7 @@ class _Judge:
             for method in methods:
                 lower = bounds.margins(labels[at], unproved[at], method)
                 if (unproved[at] & (lower > clean[at])).any():
-                    self.chain, self.obstacle = (
-                        None,
-                        "this model: its output differs from that of its traced layers",
-                    )
+                    self.chain = None
+                    self.obstacle = "this model: its output differs from that of its traced layers"
                     return
                 unproved[at] &= ~(lower > 0)

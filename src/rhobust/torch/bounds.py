@@ -74,10 +74,8 @@ class Bounds:
                 )
                 if layer.mixes:
                     reach = around.spread(partial(_powered_sum, layer, ball[1])) + ball[2]
-                    low, high = (
-                        (centre - spread).maximum(ball[0] - reach),
-                        (centre + spread).minimum(ball[0] + reach),
-                    )
+                    low = (centre - spread).maximum(ball[0] - reach)
+                    high = (centre + spread).minimum(ball[0] + reach)
                     centre, spread, ball = (high + low) / 2, (high - low) / 2, None
             if box.rounding is not None:
                 spread, ball = spread + box.rounding, ball and (*ball[:2], ball[2] + box.rounding)
@@ -92,9 +90,8 @@ class Bounds:
         and over each ReLU. "tuned" then improves the lower lines' slopes by gradient ascent, as α-CROWN does.
         """
         rows, rivals = pairs.nonzero(as_tuple=True)
-        eye = torch.eye(pairs.shape[1], dtype=self.around.x.dtype, device=rows.device)[
-            :, -self.outputs.numel() :
-        ]
+        eye = torch.eye(pairs.shape[1], dtype=self.around.x.dtype, device=rows.device)
+        eye = eye[:, -self.outputs.numel() :]  # one output stands for the scores 0 and f
         stop = self._hinges[-1] + 1 if self._hinges and method == "interval" else 0
         found = [eye.new_empty(0)]
         for part in self._parts(len(rows)):

@@ -76,10 +76,8 @@ def _start(sizes: list[int], rows: Array, usable: Array, random: np.random.Gener
     """Small weights, so that the first intervals are narrow. Each first unit bends at one of ``rows``."""
     arrays = []
     for depth, (inputs, outputs) in enumerate(pairwise(sizes)):
-        weights, offsets = (
-            random.normal(size=(outputs, inputs)) * (5 if depth else 1) / inputs,
-            np.zeros(outputs),
-        )
+        weights = random.normal(size=(outputs, inputs)) * (5 if depth else 1) / inputs
+        offsets = np.zeros(outputs)
         if not depth and usable.any():
             single = np.arange(3 * outputs // 4)
             features = np.resize(random.permutation(np.flatnonzero(usable)), len(single))

@@ -51,9 +51,8 @@ class Patch(Whole):
         down, across = (
             c[:, None] + torch.arange(n, device=c.device) for c, n in zip(self._corner, window, strict=True)
         )
-        inside = ((down >= 0) & (down < shape[1]))[:, :, None] & ((across >= 0) & (across < shape[2]))[
-            :, None
-        ]
+        in_rows, in_columns = (down >= 0) & (down < shape[1]), (across >= 0) & (across < shape[2])
+        inside = in_rows[:, :, None] & in_columns[:, None]
         self._shape, self._cells = shape, (down[:, :, None] * shape[2] + across[:, None]) * inside
         return inside[:, None]
 

@@ -102,6 +102,11 @@ class Assessment:
             f"The model is provably right on {1 - errors.robust_error:.1%} of {rows}, whatever the attacker does "
             f"within the threat. With no attack it is right on {1 - errors.clean_error:.1%}."
         ]
+        lost = {label: e.robust_error or 0 for label, e in self.report.per_class.items()}
+        if lost[worst := max(lost, key=lost.__getitem__)] > 0.5 and len(lost) > 1:
+            words.append(
+                f"On its weakest class, {worst!r}, it is provably right on only {1 - lost[worst]:.1%}."
+            )
         if not self.baselines:
             return words
         if self.kind == "linear" and not self.estimator.coef_.any():

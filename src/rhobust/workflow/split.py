@@ -23,9 +23,8 @@ def held_out(X: Any, labels: Array, share: float, random: np.random.Generator) -
         members = random.permutation(np.flatnonzero(group_labels == label))
         middles = sizes[members].cumsum() - sizes[members] / 2
         chosen[members[:-1]] = (middles <= max(share * sizes[members].sum(), middles[0]))[:-1]
-    unlearnt = np.setdiff1d(
-        labels, labels[~chosen[groups]]
-    )  # classes whose only rows have twins of other classes
+    # A class whose only rows have twins of other classes must still be learnt.
+    unlearnt = np.setdiff1d(labels, labels[~chosen[groups]])
     chosen[groups[np.isin(labels, unlearnt)]] = False
     if not chosen.any():
         raise InputError("There are too few different rows to hold any out. Each class needs at least two.")
