@@ -14,3 +14,4 @@ data.data.assign(diagnosis=data.target_names[data.target]).to_csv(folder / "canc
 command = "rhobust fit cancer.csv --target diagnosis --radius 5% --out model.json --report report.html"
 print(f"In {folder}: {command}\n", flush=True)
 subprocess.run([sys.executable, "-m", *command.split()], cwd=folder, check=True)
+print("\nOn so few rows, either robust model may win. docs/benchmarks.md compares them on larger tables.")

@@ -129,6 +129,11 @@ def test_bad_input_gets_one_message_and_harms_nothing(run, tmp_path, line, cause
     assert (tmp_path / "kept").read_text() == "precious"
 
 
+def test_an_empty_threat_file_is_refused(run, tmp_path):
+    (tmp_path / "t.toml").write_text("# to do\n")
+    assert "states no threat" in run("fit loans.csv --target label --threat t.toml", status=2)
+
+
 def test_missing_columns_are_named(run):
     run(f"{FIT} --out model")
     pd.read_csv("loans.csv").drop(columns="age").to_csv("short.csv", index=False)

@@ -37,9 +37,10 @@ class Cells:
         while batch := list(islice(rows, 512)):
             lines += [line for line, _ in batch]
             lengths += [len(row) for _, row in batch]
-            batches.append(pa.array(list(chain.from_iterable(row for _, row in batch)), pa.large_string()))
+            cells = pa.array(list(chain.from_iterable(row for _, row in batch)), pa.large_string())
+            batches.append(pc.utf8_trim_whitespace(cells))
         sizes = np.array(lengths, dtype=int)
-        flat = pc.utf8_trim_whitespace(pa.concat_arrays(batches))
+        flat = pa.concat_arrays(batches)
         return cls(flat, sizes.cumsum() - sizes, sizes, np.array(lines, dtype=int), separator)
 
     def row(self, row: int) -> list[str]:
@@ -99,7 +100,10 @@ def delimited(text: str, separator: str | None) -> Cells:
     separator = {"tab": "\t", "\\t": "\t", "space": " "}.get(separator, separator)
     if len(separator) != 1:
         raise InputError(f"The separator must be one character, 'tab' or 'space', not {separator!r}.")
-    reader = csv.reader(io.StringIO(text, newline=""), delimiter=separator, skipinitialspace=True)
+    lines = io.TextIOWrapper(
+        io.BytesIO(text.encode()), "utf-8", newline=""
+    )  # a StringIO takes 4 bytes a letter
+    reader = csv.reader(lines, delimiter=separator, skipinitialspace=True)
     try:
         return Cells.of(((reader.line_num, row) for row in reader), separator)
     except csv.Error as error:
