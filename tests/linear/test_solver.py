@@ -156,3 +156,20 @@ def test_rests_on_a_frozen_feature_when_all_else_can_be_forged():
     with warnings.catch_warnings(action="error"):
         model = RobustLinearClassifier(Threat(100, frozen=[0]), random_state=0).fit(X, y)
     assert evaluate(model, X, y).certified_error == 0
+
+
+def test_the_convex_tail_helps_where_weights_are_many_and_rows_few(monkeypatch):
+    def mean_alignment():
+        """The cosine with the true direction, which is the first axis."""
+        cosines = []
+        for seed in range(10):
+            random = np.random.default_rng(seed)
+            X = random.normal(size=(600, 40))
+            y = X[:, 0] + random.logistic(size=600) > 0
+            w = RobustLinearClassifier(Threat(0.001, 2), random_state=0).fit(X, y).coef_[0]
+            cosines.append(w[0] / np.linalg.norm(w))
+        return np.mean(cosines)
+
+    with_tail = mean_alignment()
+    monkeypatch.setattr("rhobust.linear.search._CROWDED", np.inf)
+    assert with_tail > mean_alignment() + 0.03

@@ -20,6 +20,8 @@ from rhobust.linear.starts import convex_starts, gradual_start, screened_starts
 from rhobust.losses import Formula
 
 STEP = Formula("(1 - tanh(t/2))/2")  # the sigmoid loss, in its fastest form
+_TAILED = Formula(f"{STEP.formula} + tail*softplus(-t)", tail=0)
+_CROWDED = 1 / 40  # weights in use per row
 _FINAL_ROWS = 30_000
 _FINALISTS = 3
 
@@ -52,6 +54,10 @@ def search(
         objective = replace(objective, rounding=rounding)
         finals = descend(objective, theta, 60, 1e-6)
         theta = _ranked(finals.points, finals.values)[:1]
+    if two and (crowding := np.sum(abs(theta) > 1e-3) / len(sample)) > _CROWDED:
+        # A step heeds only the rows near the boundary, too few for so many weights. A convex tail adds the rest.
+        objective = replace(objective, loss=_TAILED.replace(tail=min(round(60 * crowding**2, 2), 0.2)))
+        theta = descend(objective, theta, 40, 1e-6).points
     if many is not sample:
         everywhere = replace(objective, sample=replace(sample, kept=False))
         rows = min(max(_FINAL_ROWS, len(sample) // 10), sample.capacity)
