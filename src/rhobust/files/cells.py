@@ -100,9 +100,8 @@ def delimited(text: str, separator: str | None) -> Cells:
     separator = {"tab": "\t", "\\t": "\t", "space": " "}.get(separator, separator)
     if len(separator) != 1:
         raise InputError(f"The separator must be one character, 'tab' or 'space', not {separator!r}.")
-    lines = io.TextIOWrapper(
-        io.BytesIO(text.encode()), "utf-8", newline=""
-    )  # a StringIO takes 4 bytes a letter
+    # A StringIO would take four bytes a letter.
+    lines = io.TextIOWrapper(io.BytesIO(text.encode()), "utf-8", newline="")
     reader = csv.reader(lines, delimiter=separator, skipinitialspace=True)
     try:
         return Cells.of(((reader.line_num, row) for row in reader), separator)

@@ -54,7 +54,7 @@ def search(
         objective = replace(objective, rounding=rounding)
         finals = descend(objective, theta, 60, 1e-6)
         theta = _ranked(finals.points, finals.values)[:1]
-    if two and (crowding := np.sum(abs(theta) > 1e-3) / len(sample)) > _CROWDED:
+    if two and (crowding := _in_use(theta) / len(sample)) > _CROWDED:
         # A step heeds only the rows near the boundary, too few for so many weights. A convex tail adds the rest.
         objective = replace(objective, loss=_TAILED.replace(tail=min(round(60 * crowding**2, 2), 0.2)))
         theta = descend(objective, theta, 40, 1e-6).points
@@ -84,6 +84,11 @@ def _ranked(theta: Array, values: Array) -> Array:
     return theta[order[np.append(True, np.diff(values[order]) > 1e-5)]]
 
 
+def _in_use(theta: Array) -> int:
+    """How many entries of θ are not next to 0."""
+    return int(np.sum(abs(theta) > 1e-3))
+
+
 def _sharpened(objective: Objective, theta: Array, rows: int) -> Array:
     """Make the step steeper while that saves more rows than chance would: two for each free weight."""
 
@@ -93,7 +98,7 @@ def _sharpened(objective: Objective, theta: Array, rows: int) -> Array:
     before = errors(theta)
     for _ in range(4):
         objective = replace(objective, ridge=objective.ridge / 16)
-        chance = 2 * max(int(np.sum(abs(theta) > 1e-3)) - 2, 0)
+        chance = 2 * max(_in_use(theta) - 2, 0)
         if before <= chance:
             break
         sharper = descend(objective, 2 * theta, 30, 1e-6).points

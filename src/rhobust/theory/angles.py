@@ -40,7 +40,7 @@ def minimizers(
         values[~near] = np.maximum(values[~near], values[near].max() * (1 + 1e-9) + 1e-300)
     before, after = np.roll(values, 1), np.roll(values, -1)
     valleys = np.flatnonzero(
-        (values <= before) & (values <= after) & (np.maximum(before, after) > _level(values))
+        (values <= before) & (values <= after) & (np.maximum(before, after) > tie_level(values))
     )
     valleys = valleys[
         2 * values[valleys] - np.maximum(before, after)[valleys] <= values.min() + 1e-4 * np.ptp(values)
@@ -54,12 +54,12 @@ def minimizers(
     angles, order = np.unique(np.append(found % TURN, angles), return_index=True)
     values = np.append(lows, values)[order]
 
-    least, level = float(values.min()), _level(values.min())
+    least, level = float(values.min()), tie_level(values.min())
     arcs = _arcs(angles, values <= level, lambda at: risks(at) <= level, 14 if rough else 34)
     return Minimizers(least, arcs, *_worst(plane, loss, supremum, arcs, angles[values <= level], level))
 
 
-def _level(risk: Array) -> Array:
+def tie_level(risk: Array) -> Array:
     """Risks up to here cannot be told from ``risk``."""
     return risk + 1e-13 * abs(risk)
 

@@ -7,6 +7,7 @@ import numpy as np
 from rhobust.linear.sample import Sample
 from rhobust.linear.solver import solve
 from rhobust.losses import Loss, RhoMargin
+from rhobust.theory.angles import tie_level
 from rhobust.theory.calibration import adversarial_inner_risk, inner_risk
 from rhobust.theory.distributions import Discrete
 from rhobust.theory.hypotheses import GeneralizedLinear
@@ -43,7 +44,7 @@ def brackets(
                 (surrogate @ points.weights, adversarial_inner_risk(lo + b, hi + b, eta) @ points.weights)
             )
     surrogate_risk = min(surrogate for surrogate, _ in risks)
-    found_risk = max(risk for surrogate, risk in risks if surrogate <= surrogate_risk * (1 + 1e-13))
+    found_risk = max(risk for surrogate, risk in risks if surrogate <= tie_level(surrogate_risk))
     # A point that no model is robustly right on is lost whatever the others do.
     lo, _, hi = hypotheses.scores(points.y * norm(X, p), points.y * hypotheses.bias, radius)
     hopeless = adversarial_inner_risk(lo, hi, eta) @ points.weights

@@ -46,14 +46,11 @@ class Meeting:
         blocks = min(-(-sizes[1] // most), *sizes, _MOST_BLOCKS)
         parts = (np.array_split(random.permutation(size).astype(np.int32), blocks) for size in sizes)
         for a, b in zip(*parts, strict=True):
-            i, j, _ = Meeting(self.region, self.A[a], self.B[b], self.a_moves[a], self.b_moves[b])._nearest(
-                most
-            )
+            block = Meeting(self.region, self.A[a], self.B[b], self.a_moves[a], self.b_moves[b])
+            i, j, _ = block._nearest(most)
             found.append(np.array([a[i], b[j]]))
-        pairs = sparse.coo_array(
-            (np.ones(sum(part.shape[1] for part in found), bool), np.hstack(found)), sizes
-        )
-        pairs = pairs.tocsr().tocoo()  # each pair once
+        i, j = np.hstack(found)
+        pairs = sparse.csr_array((np.ones(len(i), bool), (i, j)), sizes).tocoo()  # each pair once
         return pairs.row, pairs.col, False
 
     def _nearest(self, most_per_row: int) -> tuple[Array, Array, bool]:

@@ -54,7 +54,6 @@ class Chain:
                 raise UnknownLayerError(
                     f"{type(model).__name__}, which torch.fx cannot trace ({error})"
                 ) from None
-            self._root = root
             self._makers = self._read(root, graph, example[:1].expand(3, *example.shape[1:]).clone())
 
     def layers(self, dtype: torch.dtype) -> list[Layer]:

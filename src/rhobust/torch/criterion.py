@@ -51,7 +51,7 @@ class AdversarialLoss(nn.Module):
             raise InputError(f"reduction must be 'mean', 'sum' or 'none', not {reduction!r}.")
         check_loss(loss)
         self.threat, self.loss, self.inner, self.steps = threat, loss, inner, steps
-        self.reduction, self.warmup = reduction, warmup or loss is None
+        self.reduction, self.warmup = reduction, warmup
         self._calls = 0
         self._subjects: dict[tuple, _Subject] = {}
 
