@@ -80,6 +80,15 @@ def test_a_cover_sheet_is_passed_over(tmp_path):
     same(read_table(tmp_path / "t.xlsx", "label"))
 
 
+def test_a_table_of_one_column_is_found_behind_an_empty_sheet(tmp_path):
+    (tmp_path / "t.csv").write_text("x,y\n1,a\n2,b\n")
+    with pd.ExcelWriter(tmp_path / "t.xlsx") as book:
+        pd.DataFrame().to_excel(book, sheet_name="Empty")
+        pd.DataFrame({"x": [3, 4]}).to_excel(book, sheet_name="Rows", index=False)
+    like = read_table(tmp_path / "t.csv", "y").source
+    assert read_table(tmp_path / "t.xlsx", like=like, labelled=False).X.x.tolist() == [3, 4]
+
+
 def test_utf_8_is_never_mistaken_and_any_other_encoding_is_noted(tmp_path):
     (path := tmp_path / "t.csv").write_bytes(("x,y\n" + "−1.5,sí\n−2,año\n" * 50).encode())
     table = read_table(path, "y")

@@ -125,7 +125,8 @@ def spreadsheet(path: Path, sheet: str | None) -> tuple[Cells, list[str]]:
         }
     except CalamineError as error:
         raise InputError(f"It cannot be read as a spreadsheet: {error}.") from None
-    used = [name for name, page in pages.items() if page.height > 1 and page.width > 1] or list(pages)
+    used = [name for name, page in pages.items() if page.height > 1] or list(pages)
+    used.sort(key=lambda name: pages[name].width <= 1)  # one column is more likely a cover than a table
     rows: Iterator = (list(map(as_text, row)) for row in pages[used[0]].to_python(skip_empty_area=False))
     notes = [f"Read the sheet {used[0]!r}. Choose another with --sheet."] if len(used) > 1 else []
     return Cells.of(enumerate(rows, start=1)), notes

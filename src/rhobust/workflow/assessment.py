@@ -96,13 +96,13 @@ class Assessment:
     def verdict(self) -> list[str]:
         """The finding in plain words. It never claims a win that the rows do not show."""
         errors = self.report.errors()
-        assert errors.robust_error is not None
+        assert errors.certified_error is not None  # an attack alone proves nothing
         rows = f"{errors.rows:,} held-out rows" if self.baselines else f"these {errors.rows:,} rows"
         words = [
-            f"The model is provably right on {1 - errors.robust_error:.1%} of {rows}, whatever the attacker does "
+            f"The model is provably right on {1 - errors.certified_error:.1%} of {rows}, whatever the attacker does "
             f"within the threat. With no attack it is right on {1 - errors.clean_error:.1%}."
         ]
-        lost = {label: e.robust_error or 0 for label, e in self.report.per_class.items()}
+        lost = {label: e.certified_error or 0 for label, e in self.report.per_class.items()}
         if lost[worst := max(lost, key=lost.__getitem__)] > 0.5 and len(lost) > 1:
             words.append(
                 f"On its weakest class, {worst!r}, it is provably right on only {1 - lost[worst]:.1%}."
