@@ -9,7 +9,7 @@ import pandas as pd
 from matplotlib.figure import Figure
 
 from benchmarks import errors, networks, speed
-from rhobust.plots.style import BLUE, GREY, ORANGE, save, tidy
+from rhobust.reporting.style import BLUE, GREY, ORANGE, save, tidy
 
 BENCHMARKS = {
     run.__name__: run

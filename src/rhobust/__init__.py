@@ -5,23 +5,23 @@ Names load on first use, so ``import rhobust`` itself costs nothing.
 
 from typing import TYPE_CHECKING
 
-from rhobust.lazy import lazy_names
+from rhobust._utils.lazy import lazy_names
 
 if TYPE_CHECKING:
     from rhobust import losses as losses
     from rhobust import theory as theory
-    from rhobust.errors import InputError as InputError
+    from rhobust._utils.errors import InputError as InputError
+    from rhobust.evaluation.evaluate import evaluate as evaluate
     from rhobust.evaluation.floor import error_floor as error_floor
-    from rhobust.evaluation.judge import evaluate as evaluate
     from rhobust.evaluation.scorer import robust_accuracy_scorer as robust_accuracy_scorer
-    from rhobust.files.models import load_model as load_model
-    from rhobust.files.models import save_model as save_model
-    from rhobust.files.tables import read_table as read_table
-    from rhobust.linear.estimator import RobustLinearClassifier as RobustLinearClassifier
-    from rhobust.plots.page import write_report as write_report
+    from rhobust.io.models import load_model as load_model
+    from rhobust.io.models import save_model as save_model
+    from rhobust.io.tables import read_table as read_table
+    from rhobust.models.linear.estimator import RobustLinearClassifier as RobustLinearClassifier
+    from rhobust.models.network.estimator import RobustMLPClassifier as RobustMLPClassifier
+    from rhobust.reporting.page import write_report as write_report
     from rhobust.tabular.classifier import TableClassifier as TableClassifier
     from rhobust.threat import Threat as Threat
-    from rhobust.torch.estimator import RobustMLPClassifier as RobustMLPClassifier
     from rhobust.workflow.comparison import compare as compare
     from rhobust.workflow.radii import sweep as sweep
 
@@ -30,19 +30,19 @@ __version__ = "0.1.0"
 __getattr__, __dir__ = lazy_names(
     __name__,
     {
-        "errors": ["InputError"],
+        "_utils.errors": ["InputError"],
         "evaluation.floor": ["error_floor"],
-        "evaluation.judge": ["evaluate"],
+        "evaluation.evaluate": ["evaluate"],
         "evaluation.scorer": ["robust_accuracy_scorer"],
-        "files.models": ["load_model", "save_model"],
-        "files.tables": ["read_table"],
-        "linear.estimator": ["RobustLinearClassifier"],
+        "io.models": ["load_model", "save_model"],
+        "io.tables": ["read_table"],
+        "models.linear.estimator": ["RobustLinearClassifier"],
         "losses": ["losses"],
-        "plots.page": ["write_report"],
+        "reporting.page": ["write_report"],
         "tabular.classifier": ["TableClassifier"],
         "theory": ["theory"],
         "threat": ["Threat"],
-        "torch.estimator": ["RobustMLPClassifier"],
+        "models.network.estimator": ["RobustMLPClassifier"],
         "workflow.comparison": ["compare"],
         "workflow.radii": ["sweep"],
     },

@@ -9,9 +9,9 @@ from sklearn.utils import check_array, check_random_state
 from sklearn.utils.multiclass import check_classification_targets
 from sklearn.utils.validation import check_is_fitted, validate_data
 
-from rhobust.arrays import Array, Matrix, column_extremes, is_sparse
-from rhobust.errors import InputError, listing
-from rhobust.labels import class_indices, class_weights
+from rhobust._utils.arrays import Array, Matrix, column_extremes, is_sparse
+from rhobust._utils.errors import InputError, listing
+from rhobust._utils.labels import class_indices, class_weights
 from rhobust.losses import Loss
 from rhobust.threat import Region, Threat, default_threat
 

@@ -6,7 +6,7 @@ import pytest
 from scipy import sparse
 
 from rhobust import Threat, evaluate
-from rhobust.linear.margins import LinearCase
+from rhobust.models.linear.model import LinearCase
 from tests.oracles import allowed_moves, fixed_model, is_allowed, lowest_score, subsets
 
 NORMS = [1, 1.5, 2, 3, "inf"]

@@ -8,8 +8,8 @@ from scipy.optimize import approx_fprime
 
 from rhobust import RobustLinearClassifier, Threat, evaluate, losses
 from rhobust.estimators import MajorityClassWarning
-from rhobust.linear.objective import Objective
-from rhobust.linear.sample import Sample
+from rhobust.models.linear.solver.objective import Objective
+from rhobust.models.linear.solver.sample import Sample
 from tests.oracles import blobs
 
 DUAL = {1: np.inf, 1.5: 3, 2: 2, "inf": 1}
@@ -171,5 +171,5 @@ def test_the_convex_tail_helps_where_weights_are_many_and_rows_few(monkeypatch):
         return np.mean(cosines)
 
     with_tail = mean_alignment()
-    monkeypatch.setattr("rhobust.linear.search._CROWDED", np.inf)
+    monkeypatch.setattr("rhobust.models.linear.solver.search._CROWDED", np.inf)
     assert with_tail > mean_alignment() + 0.03

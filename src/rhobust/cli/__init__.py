@@ -6,8 +6,8 @@ import warnings
 import typer
 
 from rhobust import __version__
+from rhobust._utils.errors import InputError, MissingTorchError
 from rhobust.cli import audit, consistency, evaluate, fit, floor, paper, predict
-from rhobust.errors import InputError, MissingTorchError
 
 app = typer.Typer(
     add_completion=False,

@@ -2,9 +2,9 @@
 
 from pathlib import Path
 
+from rhobust._utils.errors import listing
 from rhobust.cli.output import print_json, print_table, progress, say
-from rhobust.errors import listing
-from rhobust.files.table import Table
+from rhobust.io.table import Table
 from rhobust.workflow.assessment import Assessment
 from rhobust.workflow.threat_table import Allowance, grouped
 
@@ -16,7 +16,7 @@ def present(
     if page:
         with progress() as step:
             step("Writing the report")
-            from rhobust.plots.page import write_report
+            from rhobust.reporting.page import write_report
 
             lines = table.lines if result.test is None else table.lines[result.test]
             write_report(result, page, title=data.name, lines=lines)

@@ -48,8 +48,8 @@ def audit(
     other = None if verdict.calibrated else theory.suggest(verdict)
     intervals = None if span is None else theory.calibrated_range(chosen, span, hypotheses, radius, not plain)
     if plot:
-        from rhobust.plots.calibration import draw_audit
-        from rhobust.plots.style import save
+        from rhobust.reporting.calibration import draw_audit
+        from rhobust.reporting.style import save
 
         save(draw_audit(verdict), plot)
     if json:

@@ -5,10 +5,10 @@ from typing import Annotated, Any
 
 from typer import Argument, Option
 
+from rhobust._utils.errors import InputError
 from rhobust.cli import options as opt
 from rhobust.cli.output import Json, print_json, print_table, progress, say
 from rhobust.cli.sets import LossText, SetOptions
-from rhobust.errors import InputError
 
 _CHOICES = "unit-circle, segments, counterexample, or a table's file"
 
@@ -46,7 +46,7 @@ def consistency(
         elif name == "counterexample":
             points = theory.counterexample(chosen, radius, not plain)
         else:
-            from rhobust.files.tables import read_table
+            from rhobust.io.tables import read_table
 
             table = read_table(Path(where), target, ignore=ignore or (), **vars(reading))
             points, notes = theory.Discrete(table.numbers("the theory"), table.y), table.notes

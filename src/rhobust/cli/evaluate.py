@@ -20,9 +20,9 @@ def evaluate(
     with progress() as step:
         import rhobust
         from rhobust.cli.assessment import present
-        from rhobust.files.models import load_model, source_of
-        from rhobust.files.tables import read_table
-        from rhobust.files.threats import build_threat
+        from rhobust.io.models import load_model, source_of
+        from rhobust.io.tables import read_table
+        from rhobust.io.threats import build_threat
         from rhobust.workflow.assessment import Assessment, sample_floor
 
         step("Reading")

@@ -36,9 +36,9 @@ def fit(
         from dataclasses import replace
 
         from rhobust.cli.assessment import present
-        from rhobust.files import threats
-        from rhobust.files.models import save_model
-        from rhobust.files.tables import read_table
+        from rhobust.io import threats
+        from rhobust.io.models import save_model
+        from rhobust.io.tables import read_table
         from rhobust.workflow.comparison import compare
 
         settings = attack.settings()

@@ -26,11 +26,11 @@ def floor(
     """Find the least robust error that any classifier can have on these rows."""
     opt.check_outputs([pairs], [data, attack.threat])
     with progress() as step:
-        from rhobust.atomic import write_atomically
+        from rhobust._utils.atomic import write_atomically
         from rhobust.cli.assessment import print_threat
         from rhobust.evaluation.floor import error_floor
-        from rhobust.files.tables import read_table
-        from rhobust.files.threats import build_threat
+        from rhobust.io.tables import read_table
+        from rhobust.io.threats import build_threat
         from rhobust.workflow.threat_table import allowances, sentence
 
         step("Reading")

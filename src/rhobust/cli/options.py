@@ -9,7 +9,7 @@ from typing import Annotated, Any
 
 from typer import Argument, Option
 
-from rhobust.errors import InputError, number
+from rhobust._utils.errors import InputError, number
 
 Data = Annotated[Path, Argument(help="A CSV, TSV, Excel, Parquet or svmlight file.", show_default=False)]
 ModelFile = Annotated[Path, Argument(help="A file that `rhobust fit` wrote.", show_default=False)]
@@ -70,7 +70,7 @@ class ThreatOptions:
 
     def settings(self) -> dict[str, Any]:
         """The threat file's settings, with the options on top."""
-        from rhobust.files.threats import read_settings
+        from rhobust.io.threats import read_settings
 
         settings = read_settings(self.threat) if self.threat else {}
         given = {
@@ -113,7 +113,7 @@ def loss_from(text: str, parameters: list[str] | None) -> Any:
 
 def check_outputs(outputs: list[Path | None], inputs: list[Path | None]) -> None:
     """Before any work: each output can be written, and is neither an input nor another output."""
-    from rhobust.atomic import check_writable
+    from rhobust._utils.atomic import check_writable
 
     taken = [path.resolve() for path in inputs if path]
     for path in filter(None, outputs):

@@ -29,8 +29,8 @@ def paper(
         summary = result.to_dict()
         if out:
             step("Drawing Figures 2 and 3")
-            from rhobust.plots.paper import draw_boundaries, draw_sample_sizes
-            from rhobust.plots.style import save
+            from rhobust.reporting.paper import draw_boundaries, draw_sample_sizes
+            from rhobust.reporting.style import save
 
             for name, figure in (
                 ("figure2", draw_boundaries(result)),

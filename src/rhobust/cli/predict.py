@@ -23,10 +23,10 @@ def predict(
 ) -> None:
     """Write CSV with a prediction for each row, in order. Columns are matched by name."""
     opt.check_outputs([out], [model, data])
-    from rhobust.atomic import write_atomically
-    from rhobust.files.models import load_model, source_of
-    from rhobust.files.predictions import predictions_csv, unseen_categories
-    from rhobust.files.tables import read_table
+    from rhobust._utils.atomic import write_atomically
+    from rhobust.io.models import load_model, source_of
+    from rhobust.io.predictions import predictions_csv, unseen_categories
+    from rhobust.io.tables import read_table
 
     fitted = load_model(model)
     table = read_table(data, like=source_of(fitted), labelled=False, **vars(reading))

@@ -5,7 +5,7 @@ from typing import Annotated, Any
 
 from typer import Argument, Option
 
-from rhobust.errors import InputError, choices, number
+from rhobust._utils.errors import InputError, choices, number
 
 LossText = Annotated[
     str, Argument(metavar="LOSS", help="hinge, 'ramp(shift=0.9)', or a formula in t.", show_default=False)

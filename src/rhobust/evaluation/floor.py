@@ -9,10 +9,10 @@ from scipy import sparse
 from scipy.sparse.csgraph import maximum_flow
 from sklearn.utils import check_array
 
-from rhobust.arrays import Array, Matrix, dense, is_sparse
-from rhobust.errors import InputError
+from rhobust._utils.arrays import Array, Matrix, dense, is_sparse
+from rhobust._utils.errors import InputError
+from rhobust._utils.labels import label_vector
 from rhobust.estimators import FLOATS, canonical
-from rhobust.labels import label_vector
 from rhobust.tabular.encoder import with_numbers
 from rhobust.tabular.layout import Column, Layout
 from rhobust.threat import Region, Threat

@@ -13,10 +13,10 @@ from pandas.api.types import is_numeric_dtype
 from scipy import sparse
 from sklearn.pipeline import Pipeline
 
-from rhobust.arrays import Array, chunks, is_sparse
-from rhobust.errors import InputError, listing
+from rhobust._utils.arrays import Array, chunks, is_sparse
+from rhobust._utils.errors import InputError, listing
 from rhobust.estimators import select_columns
-from rhobust.linear.foreign import Usage, column_usage
+from rhobust.models.linear.readers import Usage, column_usage
 from rhobust.tabular.classifier import as_table
 from rhobust.tabular.layout import Column, Layout
 

@@ -10,9 +10,9 @@ import numpy as np
 from joblib import Parallel, delayed
 from scipy.special import betaincinv
 
-from rhobust.arrays import Array, is_sparse
-from rhobust.errors import InputError
-from rhobust.outcome import Outcome
+from rhobust._utils.arrays import Array, is_sparse
+from rhobust._utils.errors import InputError
+from rhobust.models.outcome import Outcome
 from rhobust.threat import Threat
 
 

@@ -3,8 +3,8 @@
 from dataclasses import dataclass
 from typing import Any
 
-from rhobust.errors import InputError
-from rhobust.evaluation.judge import evaluate
+from rhobust._utils.errors import InputError
+from rhobust.evaluation.evaluate import evaluate
 from rhobust.threat import Threat
 
 

@@ -5,13 +5,13 @@ from typing import Any
 
 import numpy as np
 
-from rhobust.arrays import Array, namespace
-from rhobust.errors import InputError
+from rhobust._utils.arrays import Array, namespace
+from rhobust._utils.errors import InputError
+from rhobust._utils.parameters import Parameters
 from rhobust.losses.expression import Expr
 from rhobust.losses.numeric import program
 from rhobust.losses.outline import FAR, Outline, outline
 from rhobust.losses.parser import parse
-from rhobust.parameters import Parameters
 
 
 class Loss(Parameters):

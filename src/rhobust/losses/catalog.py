@@ -3,7 +3,7 @@
 import ast
 from typing import Any
 
-from rhobust.errors import InputError, choices
+from rhobust._utils.errors import InputError, choices
 from rhobust.losses.base import Loss
 from rhobust.losses.parser import parse, syntax_tree
 

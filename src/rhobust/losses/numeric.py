@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from rhobust.arrays import Array, namespace
+from rhobust._utils.arrays import Array, namespace
 from rhobust.losses.expression import ONE, ZERO, Expr, call, derivative
 
 

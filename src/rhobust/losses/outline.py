@@ -10,7 +10,7 @@ from functools import cached_property, lru_cache, partial
 
 import numpy as np
 
-from rhobust.arrays import Array
+from rhobust._utils.arrays import Array
 from rhobust.losses.expression import Expr
 from rhobust.losses.numeric import Program, program
 

@@ -8,7 +8,7 @@ from functools import partial, reduce
 from numbers import Real
 from typing import Any
 
-from rhobust.errors import InputError, choices
+from rhobust._utils.errors import InputError, choices
 from rhobust.losses.expression import ONE, PI, TWO, ZERO, Expr, T, call, const
 from rhobust.losses.numeric import constant_value
 

@@ -6,8 +6,8 @@ import pandas as pd
 from sklearn.base import BaseEstimator, ClassifierMixin, clone
 from sklearn.utils.validation import check_is_fitted
 
-from rhobust.arrays import Array
-from rhobust.errors import InputError
+from rhobust._utils.arrays import Array
+from rhobust._utils.errors import InputError
 from rhobust.tabular.encoder import TableEncoder, with_numbers
 from rhobust.threat import default_threat
 

@@ -8,8 +8,8 @@ import pandas as pd
 from pandas.api.types import is_numeric_dtype
 from sklearn.base import BaseEstimator, TransformerMixin
 
-from rhobust.arrays import Array
-from rhobust.errors import InputError, listing
+from rhobust._utils.arrays import Array
+from rhobust._utils.errors import InputError, listing
 from rhobust.tabular.layout import Column, Layout
 
 MAX_CATEGORIES = 200

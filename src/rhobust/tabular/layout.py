@@ -7,8 +7,8 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from rhobust.arrays import Array
-from rhobust.errors import InputError, listing
+from rhobust._utils.arrays import Array
+from rhobust._utils.errors import InputError, listing
 from rhobust.estimators import select_columns
 from rhobust.threat import Region, Threat
 from rhobust.threat.features import Features

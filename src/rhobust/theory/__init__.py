@@ -2,7 +2,7 @@
 
 from typing import TYPE_CHECKING
 
-from rhobust.lazy import lazy_names
+from rhobust._utils.lazy import lazy_names
 from rhobust.theory.calibration import (
     Verdict,
     adversarial_inner_risk,

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from rhobust.arrays import Array
+from rhobust._utils.arrays import Array
 from rhobust.losses import Loss
 from rhobust.theory.plane import TURN, Plane
 

@@ -4,9 +4,9 @@ from typing import Any
 
 import numpy as np
 
-from rhobust.linear.sample import Sample
-from rhobust.linear.solver import solve
 from rhobust.losses import Loss, RhoMargin
+from rhobust.models.linear.solver.sample import Sample
+from rhobust.models.linear.solver.solve import solve
 from rhobust.theory.angles import tie_level
 from rhobust.theory.calibration import adversarial_inner_risk, inner_risk
 from rhobust.theory.distributions import Discrete

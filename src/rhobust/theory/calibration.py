@@ -6,8 +6,8 @@ from typing import Any
 
 import numpy as np
 
-from rhobust.arrays import Array
-from rhobust.errors import InputError
+from rhobust._utils.arrays import Array
+from rhobust._utils.errors import InputError
 from rhobust.losses import Loss
 from rhobust.losses.precise import exact
 from rhobust.theory.hypotheses import AllFunctions, GeneralizedLinear, Hypotheses, Networks

@@ -4,7 +4,7 @@ from collections.abc import Iterator
 
 import numpy as np
 
-from rhobust.errors import InputError
+from rhobust._utils.errors import InputError
 from rhobust.losses import Loss
 from rhobust.theory.calibration import audit, inner_risk
 from rhobust.theory.distributions import Discrete

@@ -7,10 +7,10 @@ from typing import Any
 
 import numpy as np
 
-from rhobust.arrays import Array, dense
-from rhobust.errors import InputError, listing
-from rhobust.labels import label_vector
-from rhobust.parameters import Parameters
+from rhobust._utils.arrays import Array, dense
+from rhobust._utils.errors import InputError, listing
+from rhobust._utils.labels import label_vector
+from rhobust._utils.parameters import Parameters
 
 
 class Distribution:

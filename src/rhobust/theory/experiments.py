@@ -7,11 +7,11 @@ from typing import Any
 
 import numpy as np
 
-from rhobust.arrays import Array
-from rhobust.errors import InputError
-from rhobust.linear.estimator import RobustLinearClassifier
+from rhobust._utils.arrays import Array
+from rhobust._utils.errors import InputError
 from rhobust.losses import Hinge, Logistic, Loss, Ramp, RhoMargin, Sigmoid
 from rhobust.losses.catalog import Formula
+from rhobust.models.linear.estimator import RobustLinearClassifier
 from rhobust.theory.angles import minimizers
 from rhobust.theory.calibration import audit
 from rhobust.theory.distributions import Discrete, Distribution, Segments, UnitCircle

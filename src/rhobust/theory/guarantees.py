@@ -9,7 +9,7 @@ from fractions import Fraction
 
 import numpy as np
 
-from rhobust.arrays import chunks
+from rhobust._utils.arrays import chunks
 from rhobust.losses import Loss
 from rhobust.theory.calibration import Verdict
 from rhobust.theory.distributions import Discrete

@@ -7,11 +7,11 @@ from typing import Any
 
 import numpy as np
 
-from rhobust.arrays import Array
-from rhobust.errors import InputError
+from rhobust._utils.arrays import Array
+from rhobust._utils.errors import InputError
+from rhobust._utils.parameters import Parameters
 from rhobust.losses import Formula, Loss
 from rhobust.losses.precise import exact, precise_value
-from rhobust.parameters import Parameters
 from rhobust.threat.spec import exponent
 
 LINKS = {"identity": "t", "relu": "max(0, t)", "tanh": "tanh(t)", "sigmoid": "sigmoid(t)"}

@@ -12,7 +12,7 @@ from functools import cached_property
 
 import numpy as np
 
-from rhobust.arrays import Array, chunks
+from rhobust._utils.arrays import Array, chunks
 from rhobust.losses import Loss
 from rhobust.losses.numeric import program
 from rhobust.losses.outline import FAR, crossings

@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from rhobust.errors import InputError
+from rhobust._utils.errors import InputError
 from rhobust.losses import Loss
 from rhobust.theory.angles import minimizers
 from rhobust.theory.calibration import Verdict, audit, landscape

@@ -6,7 +6,7 @@ from typing import Self
 
 import numpy as np
 
-from rhobust.errors import InputError, choices
+from rhobust._utils.errors import InputError, choices
 from rhobust.losses import Loss, RhoMargin
 from rhobust.theory.calibration import Verdict, audit
 from rhobust.theory.hypotheses import Hypotheses

@@ -7,7 +7,7 @@ from fractions import Fraction
 
 import numpy as np
 
-from rhobust.arrays import Array
+from rhobust._utils.arrays import Array
 from rhobust.losses.outline import FAR
 from rhobust.losses.precise import exact
 from rhobust.theory.landscape import FRAGILE, NEGATIVE, POSITIVE, Landscape, Model, adversarial_risk

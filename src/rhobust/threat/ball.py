@@ -5,7 +5,7 @@ from collections.abc import Callable
 
 import numpy as np
 
-from rhobust.arrays import Array, namespace
+from rhobust._utils.arrays import Array, namespace
 
 
 def dual_exponent(p: float) -> float:

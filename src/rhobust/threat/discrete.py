@@ -5,7 +5,7 @@ from collections.abc import Callable, Iterator
 import numpy as np
 from scipy import sparse
 
-from rhobust.arrays import Array, Matrix, dense
+from rhobust._utils.arrays import Array, Matrix, dense
 from rhobust.threat.region import Region
 
 

@@ -7,8 +7,8 @@ from typing import Any
 
 import numpy as np
 
-from rhobust.arrays import Array
-from rhobust.errors import InputError, choices
+from rhobust._utils.arrays import Array
+from rhobust._utils.errors import InputError, choices
 
 
 class Features:

@@ -10,7 +10,7 @@ from typing import Protocol
 import numpy as np
 from scipy import sparse
 
-from rhobust.arrays import Array, Matrix, chunks, dense, is_sparse
+from rhobust._utils.arrays import Array, Matrix, chunks, dense, is_sparse
 from rhobust.threat.ball import best_move
 from rhobust.threat.discrete import Flips, Lies
 from rhobust.threat.region import Region

@@ -7,8 +7,8 @@ from typing import Any
 
 import numpy as np
 
-from rhobust.arrays import Array, Matrix, chunks, column_extremes, dense, is_sparse, namespace
-from rhobust.errors import InputError
+from rhobust._utils.arrays import Array, Matrix, chunks, column_extremes, dense, is_sparse, namespace
+from rhobust._utils.errors import InputError
 
 
 @dataclass(frozen=True, eq=False)

@@ -8,9 +8,9 @@ from typing import Any
 
 import numpy as np
 
-from rhobust.arrays import Array, column_extremes, column_moments, is_sparse
-from rhobust.errors import InputError, choices, listing
-from rhobust.parameters import Parameters
+from rhobust._utils.arrays import Array, column_extremes, column_moments, is_sparse
+from rhobust._utils.errors import InputError, choices, listing
+from rhobust._utils.parameters import Parameters
 from rhobust.threat.features import Features, as_list
 from rhobust.threat.region import Region, zero_one_columns
 

@@ -4,7 +4,7 @@ import math
 from collections.abc import Callable
 from dataclasses import dataclass, replace
 
-from rhobust.arrays import Array, namespace
+from rhobust._utils.arrays import Array, namespace
 from rhobust.threat.ball import best_move, dual_exponent, norm
 from rhobust.threat.region import Region
 

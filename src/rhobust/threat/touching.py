@@ -8,7 +8,7 @@ import numpy as np
 from scipy import sparse
 from scipy.spatial import KDTree
 
-from rhobust.arrays import Array, Matrix, chunks, dense, is_sparse
+from rhobust._utils.arrays import Array, Matrix, chunks, dense, is_sparse
 from rhobust.threat.ball import norm
 from rhobust.threat.region import Region
 

@@ -5,7 +5,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from rhobust.errors import listing
+from rhobust._utils.errors import listing
 from rhobust.threat import Threat
 from rhobust.threat.region import zero_one_columns
 

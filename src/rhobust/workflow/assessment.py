@@ -7,10 +7,10 @@ from typing import Any
 
 import numpy as np
 
-from rhobust.arrays import Array, is_sparse, row_cells
+from rhobust._utils.arrays import Array, is_sparse, row_cells
 from rhobust.evaluation.floor import Floor, error_floor
 from rhobust.evaluation.report import Report
-from rhobust.linear.estimator import RobustLinearClassifier
+from rhobust.models.linear.estimator import RobustLinearClassifier
 from rhobust.threat.features import as_list
 from rhobust.workflow.split import take
 from rhobust.workflow.threat_table import Allowance, allowances, sentence

@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 from sklearn.linear_model import LogisticRegression
 
-from rhobust.arrays import Array, is_sparse
+from rhobust._utils.arrays import Array, is_sparse
 
 
 def ordinary(like: Any, X: Any, y: Array, class_weights: Array) -> Any:

@@ -7,11 +7,11 @@ import pandas as pd
 from sklearn.base import clone
 
 import rhobust
-from rhobust.arrays import Array, is_sparse
-from rhobust.errors import InputError
-from rhobust.evaluation.judge import evaluate
-from rhobust.labels import class_weights
-from rhobust.linear.estimator import RobustLinearClassifier
+from rhobust._utils.arrays import Array, is_sparse
+from rhobust._utils.errors import InputError
+from rhobust._utils.labels import class_weights
+from rhobust.evaluation.evaluate import evaluate
+from rhobust.models.linear.estimator import RobustLinearClassifier
 from rhobust.tabular.classifier import TableClassifier
 from rhobust.workflow.split import held_out, take
 

@@ -8,12 +8,12 @@ import numpy as np
 import pandas as pd
 from sklearn.base import clone
 
-from rhobust.errors import InputError, listing
+from rhobust._utils.errors import InputError, listing
+from rhobust._utils.labels import class_weights, label_vector
 from rhobust.estimators import MAX_CLASSES, MajorityClassWarning
-from rhobust.evaluation.judge import evaluate
-from rhobust.labels import class_weights, label_vector
-from rhobust.linear.estimator import RobustLinearClassifier
+from rhobust.evaluation.evaluate import evaluate
 from rhobust.losses import Logistic, Loss
+from rhobust.models.linear.estimator import RobustLinearClassifier
 from rhobust.tabular.encoder import identifier_like
 from rhobust.threat import Threat, default_threat
 from rhobust.workflow.advice import advice

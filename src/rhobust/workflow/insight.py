@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 from scipy import sparse
 
-from rhobust.arrays import Array, is_sparse
+from rhobust._utils.arrays import Array, is_sparse
 from rhobust.evaluation.report import changes
 from rhobust.workflow.assessment import Assessment, sample_floor
 from rhobust.workflow.split import take

@@ -9,10 +9,10 @@ import pandas as pd
 from joblib import Parallel, delayed
 from sklearn.base import clone
 
-from rhobust.arrays import Array
+from rhobust._utils.arrays import Array
+from rhobust._utils.labels import label_vector
 from rhobust.estimators import MajorityClassWarning
-from rhobust.evaluation.judge import evaluate
-from rhobust.labels import label_vector
+from rhobust.evaluation.evaluate import evaluate
 from rhobust.threat import default_threat
 from rhobust.workflow.choice import fit_copy
 from rhobust.workflow.split import folds, rows_of, take

@@ -5,8 +5,8 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from rhobust.arrays import Array, is_sparse
-from rhobust.errors import InputError
+from rhobust._utils.arrays import Array, is_sparse
+from rhobust._utils.errors import InputError
 from rhobust.tabular.encoder import with_numbers
 
 

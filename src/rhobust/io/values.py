@@ -1,0 +1,181 @@
+"""Columns of text cells as numbers or categories. Where that is ambiguous, the cell is named."""
+
+import re
+import unicodedata
+from collections.abc import Callable, Mapping, Sequence
+from contextlib import suppress
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+import pandas as pd
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from rhobust._utils.arrays import Array
+from rhobust._utils.errors import InputError
+from rhobust.tabular.encoder import mostly_numbers
+
+MISSING = ("", "?", "na", "n/a", "#n/a", "nan", "null", "<na>", "\\n")
+_MISSING_NUMBER = (*MISSING, "-", "--", "–", "—", ".", "none")
+_PUNCTUATION = str.maketrans("‘’“”–—−", "''\"\"---", "\u200b\ufeff")
+_GAPS = " '’\u00a0\u202f"
+
+
+def is_missing(cells: pa.Array, spellings: tuple[str, ...] = MISSING) -> Array:
+    return pc.is_in(pc.utf8_lower(cells), pa.array(spellings, cells.type)).to_numpy(zero_copy_only=False)
+
+
+def _read(cells: pa.Array, mark: str) -> Array:
+    """The numbers that cells spell with this decimal mark; NaN where they spell none."""
+    groups = ("." if mark == "," else ",") + _GAPS
+    whole = rf"(\d+|[1-9]\d{{0,2}}([{groups}]\d{{2,3}})*[{groups}]\d{{3}})"
+    fits = pc.match_substring_regex(cells, rf"^[+-]?({whole}(\{mark}\d*)?|\{mark}\d+)([eE][+-]?\d+)?$")
+    plain = pc.replace_substring(pc.replace_substring_regex(cells, rf"^\+|[{groups}]", ""), ",", ".")
+    return pc.if_else(fits, plain, None).cast(pa.float64()).to_numpy(zero_copy_only=False)
+
+
+@dataclass(frozen=True)
+class Spelling:
+    """One column's cells, and what they mean under each decimal mark."""
+
+    name: str
+    cells: pa.Array
+
+    @cached_property
+    def plain(self) -> Array | None:
+        """The values, if every cell is missing or is a number as programs write them."""
+        with suppress(pa.ArrowInvalid):
+            return self.cells.cast(pa.float64()).to_numpy()
+        with suppress(pa.ArrowInvalid):
+            return pc.if_else(is_missing(self.cells), None, self.cells).cast(pa.float64()).to_numpy(False)
+        return None
+
+    @cached_property
+    def readings(self) -> dict[str, Array]:
+        coded = self.cells.dictionary_encode()
+        cells, at = pc.utf8_lower(pc.utf8_normalize(coded.dictionary, "NFKC")), coded.indices.to_numpy()
+        percent = pc.ends_with(cells, "%").to_numpy(zero_copy_only=False)
+        for pattern, meaning in (
+            ("^true$", "1"), ("^false$", "0"), ("−", "-"), (r"[\s\x{a0}\x{202f}]*[%$€£¥₹][\s\x{a0}]*", ""),
+            (r"^\((.*)\)$", r"-\1"), (r"^(.*\d)-$", r"-\1"),
+        ):  # fmt: skip
+            cells = pc.replace_substring_regex(cells, pattern, meaning)
+        return {mark: (_read(cells, mark) / np.where(percent, 100, 1))[at] for mark in ".,"}
+
+    @cached_property
+    def is_number(self) -> Array:
+        return ~np.isnan(self.readings["."]) | ~np.isnan(self.readings[","])
+
+    @cached_property
+    def marks(self) -> set[str]:
+        """The decimal marks that some cell of the column cannot do without."""
+        unread = {mark: np.isnan(values) for mark, values in self.readings.items()}
+        return {mark for mark in ".," if (self.is_number & unread["," if mark == "." else "."]).any()}
+
+
+def parse_columns(
+    columns: Mapping[str, pa.Array],
+    place: Callable[[int], str],
+    *,
+    kinds: Mapping[str, str],
+    decimal: str | None,
+    separator: str,
+) -> dict[str, Any]:
+    """Each column as floats with NaN for gaps, or as a categorical.
+
+    ``kinds`` fixes some columns as "number" or "text". ``place`` says where a row is in the file.
+    """
+    spellings = {name: Spelling(name, cells) for name, cells in columns.items() if kinds.get(name) != "text"}
+    numeric = {
+        name: spelling
+        for name, spelling in spellings.items()
+        if spelling.plain is not None or _is_numeric(spelling, kinds.get(name) == "number", place)
+    }
+    # Plain numbers show their mark only by the slow route, so they are asked only if another column needs it.
+    commas = any(s.plain is None and ("," in s.marks or _unclear(s).any()) for s in numeric.values())
+    marks = {decimal or "."}
+    if decimal is None and (commas or separator == ";"):
+        marks = set().union(*(spelling.marks for spelling in numeric.values()))
+    result: dict[str, Any] = {}
+    for name, cells in columns.items():
+        if name not in numeric:
+            text = pc.if_else(is_missing(cells), None, cells).dictionary_encode().to_pandas()
+            result[name] = respelled(text).astype("category").array
+        elif numeric[name].plain is not None and marks == {"."}:
+            result[name] = numeric[name].plain
+        else:
+            result[name] = _numbers(numeric[name], marks, bool(decimal), separator, place)
+    return result
+
+
+def _unclear(spelling: Spelling) -> Array:
+    """Cells such as 1,234, which mean different numbers under the two marks."""
+    return abs(spelling.readings["."] - spelling.readings[","]) > 0
+
+
+def _is_numeric(spelling: Spelling, required: bool, place: Callable[[int], str]) -> bool:
+    words = ~spelling.is_number & ~is_missing(spelling.cells, _MISSING_NUMBER)
+    if not words.any():
+        return required or spelling.is_number.any() or is_missing(spelling.cells).all()
+    numbers = spelling.cells.filter(spelling.is_number).to_pandas()
+    if required or mostly_numbers(numbers, spelling.cells.filter(words).to_pandas()):
+        row = int(words.argmax())
+        remedy = "" if required else f" If the column is text, say so with --text {spelling.name!r}."
+        raise InputError(
+            f"Column {spelling.name!r} holds numbers, but {place(row)} has {spelling.cells[row].as_py()[:60]!r}. "
+            f"Mend the cell, or leave it empty.{remedy}"
+        )
+    return False
+
+
+def _numbers(
+    spelling: Spelling, marks: set[str], stated: bool, separator: str, place: Callable[[int], str]
+) -> Array:
+    marks = marks if stated else spelling.marks or marks
+    if len(marks) == 1:
+        values = spelling.readings[min(marks)]
+        bad = spelling.is_number & np.isnan(values)
+    else:
+        values = spelling.readings["."]
+        bad = _unclear(spelling) | (spelling.is_number & np.isnan(values))
+        if not marks and separator != ";":  # 1.234 is then a decimal, as nearly everywhere
+            bad &= pc.match_substring(spelling.cells, ",").to_numpy(zero_copy_only=False)
+    for row in np.flatnonzero(bad).tolist():
+        raise InputError(
+            f"In column {spelling.name!r}, {place(row)} has {spelling.cells[row].as_py()!r}, and the decimal mark "
+            "is unclear or does not fit it. Write all numbers one way, and give --decimal . or --decimal ,"
+        )
+    if spelling.plain is not None:
+        values = np.where(np.isinf(spelling.plain), np.inf, values)
+    return values
+
+
+def spells_number(text: str) -> bool:
+    """Whether one cell is a number under either decimal mark."""
+    return bool(Spelling("", pa.array([text])).is_number[0])
+
+
+def plain(text: str) -> str:
+    """Text as people compare it: case, white space, and the forms of accents, quotes and dashes aside."""
+    return " ".join(unicodedata.normalize("NFKC", text).translate(_PUNCTUATION).casefold().split())
+
+
+def respelled(values: pd.Series, known: Sequence[Any] = ()) -> pd.Series:
+    """Labels or categories with the spellings of one thing ("1", "1.0", "+1"; "Spam", "spam.") made the same.
+
+    The spelling is the one among ``known``, or else the commonest. A single letter keeps its case.
+    """
+    present = values.value_counts(sort=False)
+    spellings = [*known, *present[present > 0].sort_values(ascending=False, kind="stable").index]
+    keys = [_meaning(str(spelling)) for spelling in spellings]
+    chosen = dict(zip(reversed(keys), reversed(spellings), strict=True))
+    mapping = {spelling: chosen[key] for key, spelling in zip(keys, spellings, strict=True)}
+    mapping |= {spelling: spelling for spelling in known}
+    return values if all(old is new for old, new in mapping.items()) else values.map(mapping).astype(object)
+
+
+def _meaning(text: str) -> Any:
+    whole = re.fullmatch(r"([+-]?(?:0|[1-9]\d{0,17}))(?:[.,]0{1,2}|\.0{4,})?", key := plain(text))
+    return int(whole[1]) if whole else text if len(text) == 1 else key.removesuffix(".")

@@ -1,0 +1,1 @@
+"""The families of model. Each is one folder behind the interface of ``base``."""

@@ -1,0 +1,1 @@
+"""Fitting a linear model to worst-case margins."""

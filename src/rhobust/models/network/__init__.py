@@ -1,0 +1,1 @@
+"""Networks: bounds, attacks, training and the estimator. The only package that imports Torch."""

@@ -1,0 +1,78 @@
+"""A network for tables that is trained on its own bounds, so that its robust error can be proved."""
+
+import math
+from typing import Any, Self
+
+import numpy as np
+
+from rhobust._utils.arrays import Array, chunks
+from rhobust._utils.errors import InputError
+from rhobust.estimators import RobustClassifier
+from rhobust.losses import Loss
+from rhobust.models.network.schedule import CALIBRATED, check_loss
+from rhobust.models.network.training import train_on_bounds
+from rhobust.threat import Threat
+
+
+class RobustMLPClassifier(RobustClassifier):
+    """A ReLU network trained on interval bounds of each row's worst-case margin.
+
+    Because it is trained on bounds, ``evaluate`` can prove nearly all of the robustness that it has.
+
+    Args:
+        threat: a continuous threat. None is ℓ∞ with 2% of each feature's range.
+        hidden_layer_sizes: the width of each hidden layer.
+        loss: what training leads to, from cross-entropy. None is ``rhobust.torch.CALIBRATED``.
+        steps: how many batches to train on. None is 500 to 5,000, by the number of rows and classes.
+        batch_size, class_weight, random_state: as in scikit-learn.
+
+    Attributes:
+        layers_: (weights, offsets) of each layer, on the raw features, with a ReLU between each two.
+        classes_, columns_, ranges_, threat_, loss_: as for ``RobustLinearClassifier``.
+    """
+
+    def __init__(
+        self,
+        threat: Threat | None = None,
+        *,
+        hidden_layer_sizes: tuple[int, ...] = (128, 64),
+        loss: Loss | None = None,
+        steps: int | None = None,
+        batch_size: int = 256,
+        class_weight: Any = None,
+        random_state: Any = None,
+    ) -> None:
+        self.threat = threat
+        self.hidden_layer_sizes = hidden_layer_sizes
+        self.loss = loss
+        self.steps = steps
+        self.batch_size = batch_size
+        self.class_weight = class_weight
+        self.random_state = random_state
+
+    def fit(self, X: Any, y: Any, sample_weight: Any = None) -> Self:
+        """Fit on dense numbers."""
+        data = self._training(X, y, sample_weight)
+        self.threat_.check_continuous()
+        check_loss(self.loss)
+        widths = np.atleast_1d(self.hidden_layer_sizes).tolist()
+        wanted = np.clip(len(data.labels) / 16 * math.sqrt(len(self.classes_) - 1), 500, 5000)
+        steps = int(wanted) if self.steps is None else self.steps
+        if not widths or not all(
+            isinstance(n, int | np.integer) and n > 0 for n in (*widths, steps, self.batch_size)
+        ):
+            raise InputError("hidden_layer_sizes, steps and batch_size must be whole numbers above 0.")
+        self.loss_ = (self.loss or CALIBRATED).replace()
+        self.layers_ = train_on_bounds(data, widths, self.loss, steps, self.batch_size)
+        return self
+
+    def decision_function(self, X: Any) -> Array:
+        """Scores, which are not probabilities: one per row for two classes, else one per row and class."""
+        X = self._features(X)
+        scores = np.empty((len(X), len(self.layers_[-1][1])))
+        for rows in chunks(len(X), max(len(offsets) for _, offsets in self.layers_)):
+            values = X[rows]
+            for depth, (weights, offsets) in enumerate(self.layers_):
+                values = (np.maximum(values, 0) if depth else values) @ weights.T + offsets
+            scores[rows] = values
+        return scores[:, 0] if scores.shape[1] == 1 else scores
