@@ -1,7 +1,7 @@
-"""What the linear and the network estimator share: reading training data, and turning scores into labels."""
+"""What the estimators of all families share: reading training data, and turning scores into labels."""
 
 from collections.abc import Sequence
-from typing import Any, NamedTuple
+from typing import TYPE_CHECKING, Any, NamedTuple, Self
 
 import numpy as np
 from sklearn.base import BaseEstimator, ClassifierMixin
@@ -14,6 +14,9 @@ from rhobust._utils.errors import InputError, listing
 from rhobust._utils.labels import class_indices, class_weights
 from rhobust.losses import Loss
 from rhobust.threat import Region, Threat, default_threat
+
+if TYPE_CHECKING:
+    from rhobust.models.base import Snapshot
 
 FLOATS = [np.float64, np.float32]
 MAX_CLASSES = 500
@@ -35,13 +38,33 @@ class Training(NamedTuple):
 
 
 class RobustClassifier(ClassifierMixin, BaseEstimator):
-    """A classifier fitted under a threat. Subclasses add ``fit`` and ``decision_function``."""
+    """A classifier fitted under a threat. A family adds ``decision_function`` and the four methods below."""
 
     threat: Threat | None
     loss: Any
     class_weight: Any
     random_state: Any
-    layers_: list[tuple[Array, Array]]
+
+    def _fit(self, data: Training) -> None:
+        """Learn the model from checked data, and set ``loss_``. It may be called again with other weights."""
+        raise NotImplementedError
+
+    def _shift(self, offsets: Array) -> None:
+        """Add one offset to each class's score."""
+        raise NotImplementedError
+
+    def snapshot(self) -> "Snapshot":
+        """The fitted model as immutable data."""
+        raise NotImplementedError
+
+    def restore(self, data: dict[str, Any]) -> None:
+        """Take on the model whose snapshot's ``to_data`` gave ``data``."""
+        raise NotImplementedError
+
+    def fit(self, X: Any, y: Any, sample_weight: Any = None) -> Self:
+        """Fit on rows ``X`` with labels ``y``."""
+        self._fit(self._training(X, y, sample_weight))
+        return self
 
     def _training(self, X: Any, y: Any, sample_weight: Any) -> Training:
         """Check the data, and set ``classes_`` and ``threat_``."""

@@ -24,7 +24,12 @@ class Region:
         rise, fall: whether the feature may go up, and down.
         absent: the column that is 1 in the rows where this feature is missing, and so stays put; or -1.
         flips, binary: up to ``flips`` of the ``binary`` features change between 0 and 1.
-        lies, groups: up to ``lies`` of the groups of one-hot columns change their category.
+        lies: how many columns may be misreported. Each lie is one of three kinds, and a column takes one:
+        groups: a group of one-hot columns changes to any other of them. "Missing" is one of the categories.
+        stepped: a feature that is not missing moves by exactly 1, on top of its share of δ, in a direction that
+            ``rise`` and ``fall`` allow and no further than its bounds. A 0/1 feature has the bounds 0 and 1.
+        blank: NaN for most features. Any other may be left empty, and then takes this value while its
+            ``absent`` column turns 1.
         names: the features' names for messages, if they have any.
     """
 
@@ -40,6 +45,8 @@ class Region:
     binary: Array
     lies: int
     groups: tuple[Array, ...]
+    stepped: Array
+    blank: Array
     names: Sequence[Any] | None = None
 
     @property
@@ -69,7 +76,7 @@ class Region:
 
     def take(self, features: Array) -> "Region":
         """The continuous part of this region on some features, with no cell missing."""
-        per_feature = ("scale", "low", "high", "rise", "fall", "binary")
+        per_feature = ("scale", "low", "high", "rise", "fall", "binary", "stepped", "blank")
         chosen = {field: getattr(self, field)[features] for field in per_feature}
         return replace(self, **chosen, absent=np.full(len(features), -1), flips=0, lies=0, names=None)
 

@@ -212,6 +212,8 @@ class Threat(Parameters):
             binary=binary,
             lies=int(self.lies),
             groups=tuple(group for group in groups if not frozen[group].all()),
+            stepped=np.zeros(features.count, dtype=bool),
+            blank=np.full(features.count, np.nan),
             names=features.names,
         )
 

@@ -1,14 +1,14 @@
 """The robust linear classifier."""
 
 import warnings
-from typing import Any, Self
+from typing import Any
 
 import numpy as np
 from sklearn.exceptions import ConvergenceWarning
 
 from rhobust._utils.arrays import Array, Matrix, is_sparse
 from rhobust._utils.errors import listing
-from rhobust.estimators import MajorityClassWarning, RobustClassifier
+from rhobust.estimators import MajorityClassWarning, RobustClassifier, Training
 from rhobust.losses import Loss
 from rhobust.models.linear.solver.sample import Sample
 from rhobust.models.linear.solver.solve import solve
@@ -59,9 +59,7 @@ class RobustLinearClassifier(RobustClassifier):
         self.random_state = random_state
         self.n_jobs = n_jobs
 
-    def fit(self, X: Any, y: Any, sample_weight: Any = None) -> Self:
-        """Fit on dense or sparse numbers. Warns if no model was found that beats the majority class."""
-        data = self._training(X, y, sample_weight)
+    def _fit(self, data: Training) -> None:
         rows = _merged(data.X, data.labels, data.weights)
         sample = Sample.of(*rows, data.region, data.movers, bool(self.fit_intercept))
         solution = solve(sample, self.loss, bool(self.supremum), data.random, self.n_jobs)
@@ -69,7 +67,7 @@ class RobustLinearClassifier(RobustClassifier):
         self.loss_ = solution.loss.replace()
         if not solution.converged:
             warnings.warn(
-                "The solver stopped short of the optimum of the loss.", ConvergenceWarning, stacklevel=2
+                "The solver stopped short of the optimum of the loss.", ConvergenceWarning, stacklevel=3
             )
         if not self.coef_.any():
             majority = self.classes_[[sample.class_weights.argmax()]]
@@ -77,9 +75,15 @@ class RobustLinearClassifier(RobustClassifier):
                 "No linear model was found that beats the majority class under this threat and loss, "
                 f"so the model always predicts {listing(majority)}. Try a smaller radius.",
                 MajorityClassWarning,
-                stacklevel=2,
+                stacklevel=3,
             )
-        return self
+
+    def _shift(self, offsets: Array) -> None:
+        self.intercept_ = self.intercept_ + (np.diff(offsets) if len(self.coef_) == 1 else offsets)
+
+    def restore(self, data: dict[str, Any]) -> None:
+        [layer] = data["layers"]
+        self.coef_, self.intercept_ = np.array(layer["weights"], float), np.array(layer["offsets"], float)
 
     def decision_function(self, X: Any) -> Array:
         """Scores, which are not probabilities: one per row for two classes, else one per row and class."""

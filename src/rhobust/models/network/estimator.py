@@ -1,13 +1,13 @@
 """A network for tables that is trained on its own bounds, so that its robust error can be proved."""
 
 import math
-from typing import Any, Self
+from typing import Any
 
 import numpy as np
 
 from rhobust._utils.arrays import Array, chunks
 from rhobust._utils.errors import InputError
-from rhobust.estimators import RobustClassifier
+from rhobust.estimators import RobustClassifier, Training
 from rhobust.losses import Loss
 from rhobust.models.network.schedule import CALIBRATED, check_loss
 from rhobust.models.network.training import train_on_bounds
@@ -50,9 +50,7 @@ class RobustMLPClassifier(RobustClassifier):
         self.class_weight = class_weight
         self.random_state = random_state
 
-    def fit(self, X: Any, y: Any, sample_weight: Any = None) -> Self:
-        """Fit on dense numbers."""
-        data = self._training(X, y, sample_weight)
+    def _fit(self, data: Training) -> None:
         self.threat_.check_continuous()
         check_loss(self.loss)
         widths = np.atleast_1d(self.hidden_layer_sizes).tolist()
@@ -64,7 +62,15 @@ class RobustMLPClassifier(RobustClassifier):
             raise InputError("hidden_layer_sizes, steps and batch_size must be whole numbers above 0.")
         self.loss_ = (self.loss or CALIBRATED).replace()
         self.layers_ = train_on_bounds(data, widths, self.loss, steps, self.batch_size)
-        return self
+
+    def _shift(self, offsets: Array) -> None:
+        weights, last = self.layers_[-1]
+        self.layers_[-1] = weights, last + (np.diff(offsets) if len(last) == 1 else offsets)
+
+    def restore(self, data: dict[str, Any]) -> None:
+        self.layers_ = [
+            (np.array(layer["weights"], float), np.array(layer["offsets"], float)) for layer in data["layers"]
+        ]
 
     def decision_function(self, X: Any) -> Array:
         """Scores, which are not probabilities: one per row for two classes, else one per row and class."""

@@ -1,0 +1,70 @@
+"""What stands between the matrix that the attacker moves and the features that a model takes."""
+
+from collections.abc import Callable
+from dataclasses import dataclass, field
+
+import numpy as np
+
+from rhobust._utils.arrays import Array, Matrix
+
+
+@dataclass(frozen=True, eq=False)
+class NumberTerm:
+    """The features that one column of numbers alone decides.
+
+    Attributes:
+        features: their positions.
+        column: the matrix's column, in the user's own units.
+        values: maps n numbers to (n, features) in float64, to the last digit as the real preprocessing does.
+            Each feature is monotone between one of ``knots`` and the next. None if the number passes unchanged.
+        knots: rising numbers, each the first of a new piece, such as the edges of bins.
+        marker: the matrix's column that is 1 where the cell is missing, or -1.
+        missing: the features of a missing cell. NaN where the model is left to deal with it.
+    """
+
+    features: Array
+    column: int
+    values: Callable[[Array], Array] | None = None
+    knots: Array = field(default_factory=lambda: np.empty(0))
+    marker: int = -1
+    missing: Array | None = None
+
+
+@dataclass(frozen=True, eq=False)
+class CategoryTerm:
+    """The features that one text column alone decides.
+
+    Attributes:
+        features: their positions.
+        columns: the matrix's group of one-hot columns, of which exactly one is set in each row.
+        table: (columns, features): the features of each category. NaN where the model sees a missing value.
+    """
+
+    features: Array
+    columns: Array
+    table: Array
+
+
+@dataclass(frozen=True, eq=False)
+class Affine:
+    """features = X @ slopes + offsets, but for rounding of at most abs(X) @ slope_errors + offset_errors."""
+
+    slopes: Matrix
+    offsets: Array
+    slope_errors: Matrix
+    offset_errors: Array
+
+
+@dataclass(frozen=True, eq=False)
+class FeatureMap:
+    """A map from rows of ``width`` numbers to a model's features, in whichever of two forms it has.
+
+    Attributes:
+        terms: if each feature depends on one raw column, a term for each column in use. Every feature is in
+            exactly one term. None if a step, such as PCA, mixes columns.
+        affine: the map as a matrix product. None if a step is not affine or leaves a cell missing.
+    """
+
+    width: int
+    terms: tuple[NumberTerm | CategoryTerm, ...] | None
+    affine: Affine | None
