@@ -9,6 +9,8 @@ from rhobust._utils.arrays import Array, chunks
 from rhobust._utils.errors import InputError
 from rhobust.estimators import RobustClassifier, Training
 from rhobust.losses import Loss
+from rhobust.models.network import requires_torch  # noqa: F401
+from rhobust.models.network.model import Network, dense_network
 from rhobust.models.network.schedule import CALIBRATED, check_loss
 from rhobust.models.network.training import train_on_bounds
 from rhobust.threat import Threat
@@ -66,6 +68,9 @@ class RobustMLPClassifier(RobustClassifier):
     def _shift(self, offsets: Array) -> None:
         weights, last = self.layers_[-1]
         self.layers_[-1] = weights, last + (np.diff(offsets) if len(last) == 1 else offsets)
+
+    def snapshot(self) -> Network:
+        return dense_network(self.layers_)
 
     def restore(self, data: dict[str, Any]) -> None:
         self.layers_ = [
