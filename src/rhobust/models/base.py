@@ -173,6 +173,13 @@ class Snapshot(ABC):
         """For each row, how far the real model's arithmetic may take a margin from that of ``scores``."""
         return 0.0
 
+    def probability(self, scores: Array) -> Array:
+        """For two classes, the model's own probability of the second, from that class's score less the first's.
+
+        It never falls as the score rises. Thresholds and calibration on ``predict_proba`` are read through it.
+        """
+        raise UnreadableError("it is not known how this model turns its scores into probabilities")
+
     def inputs(self, case: Case) -> Matrix:
         """The worst input of each row, for a family whose ``bound`` leaves ``found`` out."""
         raise NotImplementedError
