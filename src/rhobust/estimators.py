@@ -12,7 +12,7 @@ from sklearn.utils import check_array, check_random_state
 from sklearn.utils.multiclass import check_classification_targets
 from sklearn.utils.validation import check_is_fitted, validate_data
 
-from rhobust._utils.arrays import Array, Matrix, column_extremes, is_sparse
+from rhobust._utils.arrays import Array, Matrix, column_extremes, dense, is_sparse
 from rhobust._utils.errors import InputError, listing
 from rhobust._utils.labels import class_indices, class_weights
 from rhobust.losses import Loss
@@ -58,6 +58,9 @@ class RobustClassifier(ClassifierMixin, BaseEstimator):
     class_weight: Any
     random_state: Any
     max_false_alarms: float | None = None
+    operating_point_: OperatingPoint | None = None
+    typical_: Typical | None = None
+    _probabilities: ProbabilityMap | DeferredProbabilities | None = None
 
     def _fit(self, data: Training) -> None:
         """Learn the model from checked data, and set ``loss_``. It may be called again with other weights."""
@@ -84,9 +87,8 @@ class RobustClassifier(ClassifierMixin, BaseEstimator):
         data = self._training(X, y, sample_weight)
         weights = class_weights(self.class_weight, self.classes_, np.bincount(data.labels, data.weights))
         self._check_classes(data.weighted(weights))
-        self._probabilities: ProbabilityMap | DeferredProbabilities | None = None
-        self.operating_point_: OperatingPoint | None = None
-        self.typical_: Typical | None = Typical.of(data.X)
+        self._probabilities = self.operating_point_ = None
+        self.typical_ = Typical.of(data.X)
         trial = copy(self)._trial
         if self.max_false_alarms is None:
             self._fit(data.weighted(weights))
@@ -150,7 +152,7 @@ class RobustClassifier(ClassifierMixin, BaseEstimator):
         self.threat_ = threat.resolve(measured if weights.all() else measured[weights > 0])
         region = self.threat_.region(X.shape[1], self.columns_)
         region.check(X)
-        self.ranges_ = np.ptp(column_extremes(X), axis=0)
+        self.ranges_ = _ranges(X)
         seed = self.random_state
         if not isinstance(seed, np.random.Generator):
             seed = check_random_state(seed).randint(2**31)
@@ -163,11 +165,11 @@ class RobustClassifier(ClassifierMixin, BaseEstimator):
             raise InputError(
                 f"These columns hold text: {listing(text)}. Wrap the estimator in TableClassifier."
             )
-        if is_sparse(X) and not self._sparse_format:
+        if is_sparse(X) and not self.__sklearn_tags__().input_tags.sparse:
             raise InputError(
                 f"{type(self).__name__} takes dense rows, not sparse ones. Use the linear model."
             )
-        X, y = validate_data(self, X, y, accept_sparse=self._sparse_format, dtype=FLOATS)
+        X, y = validate_data(self, X, y, **self._accepted())
         check_classification_targets(y)
         return canonical(X), y
 
@@ -176,15 +178,20 @@ class RobustClassifier(ClassifierMixin, BaseEstimator):
         if len(present) < 2:
             raise InputError(f"The training rows hold only one class, {listing(present)}. Two are needed.")
 
-    @property
-    def _sparse_format(self) -> str | bool:
-        return "csr" if self.__sklearn_tags__().input_tags.sparse else False
+    def _accepted(self) -> dict[str, Any]:
+        """What the family's tags let ``validate_data`` accept."""
+        tags = self.__sklearn_tags__().input_tags
+        return {
+            "dtype": FLOATS,
+            "accept_sparse": "csr" if tags.sparse else False,
+            "ensure_all_finite": "allow-nan" if tags.allow_nan else True,
+        }
 
     def _features(self, X: Any) -> Matrix:
         check_is_fitted(self)
         if self.columns_ is not None and hasattr(X, "columns"):
             X = select_columns(X, self.columns_)
-        return validate_data(self, X, accept_sparse=self._sparse_format, dtype=FLOATS, reset=False)
+        return validate_data(self, X, reset=False, **self._accepted())
 
     def predict(self, X: Any) -> Array:
         """The label of highest score for each row."""
@@ -212,7 +219,7 @@ class RobustClassifier(ClassifierMixin, BaseEstimator):
         return self
 
     def _probability_map(self) -> ProbabilityMap | None:
-        held = getattr(self, "_probabilities", None)
+        held = self._probabilities
         return held.resolve() if isinstance(held, DeferredProbabilities) else held
 
     def extras(self) -> dict[str, Any]:
@@ -236,6 +243,16 @@ class RobustClassifier(ClassifierMixin, BaseEstimator):
         self.typical_ = (
             Typical(np.array(typical["features"]), np.array(typical["values"])) if typical else None
         )
+
+
+def _ranges(X: Matrix) -> Array:
+    """Each feature's range over the cells that are not missing."""
+    ranges = np.ptp(column_extremes(X), axis=0)
+    for feature in np.flatnonzero(np.isnan(ranges)):
+        cells = dense(X[:, [feature]])
+        known = cells[~np.isnan(cells)]
+        ranges[feature] = np.ptp(known) if len(known) else 0
+    return ranges
 
 
 def _row_weights(sample_weight: Any, rows: int) -> Array:

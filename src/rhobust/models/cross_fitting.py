@@ -69,6 +69,6 @@ def _out_of_fold(
 def _folds(X: Matrix, labels: Array) -> Array:
     """A fold for each row. Identical rows share one, and neither order nor repetition of rows matters."""
     probe = np.random.default_rng(0).uniform(1, 2, X.shape[1])
-    fingerprints = X @ probe if is_sparse(X) else (X * probe).sum(axis=1)
-    ranks = np.unique(np.column_stack([labels, fingerprints]), axis=0, return_inverse=True)[1]
+    fingerprints = X @ probe if is_sparse(X) else np.nansum(X * probe, axis=1)
+    ranks = np.unique(np.column_stack([labels, np.nan_to_num(fingerprints)]), axis=0, return_inverse=True)[1]
     return ranks.ravel() % FOLDS
