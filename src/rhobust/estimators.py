@@ -2,6 +2,7 @@
 
 import warnings
 from collections.abc import Sequence
+from contextlib import suppress
 from copy import copy
 from dataclasses import asdict
 from typing import Any, Self
@@ -95,7 +96,8 @@ class RobustClassifier(ClassifierMixin, BaseEstimator):
             offsets = np.zeros(len(weights))
         else:
             weights, offsets = self._fit_for_rate(self.max_false_alarms, data, weights, groups)
-        self._probabilities = DeferredProbabilities(trial, data, weights, offsets, self.snapshot)
+        with suppress(NotImplementedError):
+            self._probabilities = DeferredProbabilities(trial, data, weights, offsets, self.snapshot)
         return self
 
     def _trial(self, data: Training) -> Snapshot:

@@ -11,6 +11,7 @@ from rhobust.cli import audit, consistency, evaluate, fit, floor, paper, predict
 
 app = typer.Typer(
     add_completion=False,
+    context_settings={"help_option_names": ["-h", "--help"]},
     no_args_is_help=True,
     pretty_exceptions_enable=False,
     rich_markup_mode=None,

@@ -2,6 +2,7 @@
 
 import functools
 import inspect
+import os
 from collections.abc import Callable
 from dataclasses import dataclass, is_dataclass
 from pathlib import Path
@@ -115,14 +116,14 @@ def check_outputs(outputs: list[Path | None], inputs: list[Path | None]) -> None
     """Before any work: each output can be written, and is neither an input nor another output."""
     from rhobust._utils.atomic import check_writable
 
-    taken = [path.resolve() for path in inputs if path]
+    taken = [os.path.realpath(path) for path in inputs if path]
     for path in filter(None, outputs):
         check_writable(path)
-        if path.resolve() in taken:
+        if os.path.realpath(path) in taken:
             raise InputError(
                 f"{path} would be overwritten, and this command also uses it. Choose another name."
             )
-        taken.append(path.resolve())
+        taken.append(os.path.realpath(path))
 
 
 def grouped(command: Callable[..., None]) -> Callable[..., None]:
