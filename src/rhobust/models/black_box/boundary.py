@@ -1,0 +1,114 @@
+"""Where scores are flat, or only labels: start from a wrong input that is too far away, and bring it nearer.
+
+The boundary's normal is estimated from labels as in Chen, Jordan and Wainwright, "HopSkipJumpAttack",
+IEEE S&P 2020. Summed over the rows, those estimates are a linear surrogate of the model.
+"""
+
+import numpy as np
+
+from rhobust._utils.arrays import Array
+from rhobust.models.black_box.mutation import Mutation
+from rhobust.models.black_box.neighbours import NEIGHBOURS, towards_other_classes
+from rhobust.models.black_box.search import Search
+from rhobust.models.black_box.space import Moves
+
+#: In radii, the lengths of the random moves that look for a first wrong input.
+_FIRST_SIZES = np.geomspace(1.5, 50, NEIGHBOURS)[:, None]
+#: Halvings that locate the boundary along a move, to a part in 256.
+_BISECTIONS = 8
+#: Probes for one normal, and their distance from the boundary as a share of the move's length.
+_PROBES, _PROBE_DISTANCE = 48, 0.1
+#: The shares of its length to which a move along a normal is cut.
+_CUTS = np.array([0.99, 0.9, 0.7, 0.4])[:, None]
+#: A random neighbour is up to this much shorter, though mostly far less.
+_MOST_SHRINKING = 0.3
+
+
+class BoundaryWalk:
+    """For each row the shortest wrong move so far, however long. One that is short enough breaks the row.
+
+    Attributes:
+        size: its length in radii, or inf.
+    """
+
+    def __init__(self, search: Search, mutation: Mutation) -> None:
+        self._search, self._space, self._mutation = search, search.space, mutation
+        self._far, self.size = search.space.still(), np.full(len(search.labels), np.inf)
+        self._normals = np.zeros_like(self._far.delta)
+        self._rivals = np.zeros(len(search.labels), dtype=int)
+
+    def advance(self, rows: Array, steps: int, candidates: int) -> None:
+        """One round: new starts, a step along the normal, and ``steps`` of random search."""
+        search = self._search
+        for part in search.parts(rows, 2 * NEIGHBOURS):
+            self._start(part)
+        rows = rows[np.isfinite(self.size[rows]) & (self.size[rows] > 0)]
+        for part in search.parts(rows, 1):
+            self._bisect(part)
+        for part in search.parts(rows, _PROBES):
+            self._estimate_normals(part)
+        surrogate = self._surrogate()
+        for part in search.parts(rows, 2 * len(_CUTS)):
+            self._follow(part, np.concatenate([self._normals[part], surrogate[part]], axis=1))
+        for _ in range(steps):
+            for part in search.parts(rows, candidates):
+                shrinking = _MOST_SHRINKING * search.random.random((len(part), candidates, 1)) ** 3
+                size = np.maximum(self.size[part, None, None] * (1 - shrinking), 1)
+                self._try(part, self._mutation(part, self._far.take(part), size))
+
+    def _try(self, rows: Array, moves: Moves) -> Array:
+        """Keep each row's shortest wrong move, offer it if it is allowed, and flag the wrong ones."""
+        moves, each = moves.spread(), np.arange(len(rows))
+        leads = self._search.probe(rows, moves)
+        wrong = leads.min(axis=2) <= 0
+        sizes = np.where(wrong, self._space.size(moves.delta), np.inf)
+        best = sizes.argmin(axis=1)
+        shorter = wrong.any(axis=1) & (sizes[each, best] <= self.size[rows])
+        self._far.put(rows[shorter], moves.pick(best).take(shorter))
+        self.size[rows[shorter]] = sizes[each, best][shorter]
+        self._rivals[rows[shorter]] = leads[each, best].argmin(axis=1)[shorter]
+        arrived = rows[shorter & (self.size[rows] <= 1) & self._search.open[rows]]
+        if len(arrived):
+            self._search.offer(arrived, self._far.take(arrived))
+        return wrong
+
+    def _start(self, rows: Array) -> None:
+        noise = self._search.random.standard_normal((len(rows), NEIGHBOURS, len(self._space.moving)))
+        starts = towards_other_classes(self._search, rows), self._space.steepest(rows, noise, _FIRST_SIZES)
+        delta, size = np.concatenate(starts, axis=1), self.size[rows, None, None]
+        known = np.isfinite(self.size[rows])  # only a shorter move is of use to these
+        delta[known] = self._space.fitted(rows[known], delta[known], np.maximum(size[known], 1))
+        self._try(rows, Moves(delta, self._search.here.edits[rows]))
+
+    def _bisect(self, rows: Array) -> None:
+        right = np.zeros(len(rows))
+        for _ in range(_BISECTIONS):
+            middle, far = (right + self.size[rows]) / 2, self._far.take(rows)
+            delta = self._space.fitted(rows, far.delta, np.maximum(middle, 1)[:, None, None])
+            right = np.where(self._try(rows, Moves(delta, far.edits))[:, 0], right, middle)
+
+    def _estimate_normals(self, rows: Array) -> None:
+        far = self._far.take(rows)
+        noise = self._search.random.standard_normal((len(rows), _PROBES, far.delta.shape[2]))
+        spread = _PROBE_DISTANCE * np.sqrt(np.mean(far.delta**2, axis=2, keepdims=True))
+        delta = self._space.boxed(rows, far.delta + spread * noise)
+        wrong = self._search.probe(rows, Moves(delta, far.edits)).min(axis=2, keepdims=True) <= 0
+        estimate = ((wrong - wrong.mean(axis=1, keepdims=True)) * noise).sum(axis=1, keepdims=True)
+        self._normals[rows] = 0.7 * self._normals[rows] + estimate
+
+    def _surrogate(self) -> Array:
+        """For each row, the sum of the normals between its class and its rival."""
+        pairs = np.unique(self._search.labels * self._search.classes + self._rivals, return_inverse=True)[1]
+        sums = np.zeros((pairs.max() + 1, *self._normals.shape[1:]))
+        np.add.at(sums, pairs, self._normals)
+        return sums[pairs]
+
+    def _follow(self, rows: Array, normals: Array) -> None:
+        """Try the steepest moves along the normals, and the points halfway to them, at several lengths."""
+        far = self._far.take(rows)
+        size = np.maximum(self.size[rows, None, None] * np.repeat(_CUTS, normals.shape[1], axis=0), 1)
+        directions = np.tile(normals, (1, len(_CUTS), 1))
+        steepest = self._space.steepest(rows, directions, size)
+        halfway = self._space.fitted(rows, (steepest + far.delta) / 2, size)
+        self._try(rows, Moves(np.concatenate([steepest, halfway], axis=1), far.edits))
+        self._search.offer(rows, Moves(self._space.steepest(rows, normals), far.edits))
