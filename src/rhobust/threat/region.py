@@ -13,9 +13,10 @@ from rhobust._utils.errors import InputError
 
 @dataclass(frozen=True, eq=False)
 class Region:
-    """The inputs that one row can be turned into: x + scale·δ, then flips, then lies.
+    """The inputs that one row can be turned into: x + scale·δ, with some cells flipped or lied about.
 
-    Every array has one entry per (flattened) feature.
+    A flip or a lie sets its cell to the new value in place of that cell's share of δ, and a cell changes at
+    most once. Every array has one entry per (flattened) feature.
 
     Attributes:
         radius, p: ‖δ‖ₚ ≤ radius.
@@ -23,11 +24,12 @@ class Region:
         low, high: the bounds, ±inf where there are none.
         rise, fall: whether the feature may go up, and down.
         absent: the column that is 1 in the rows where this feature is missing, and so stays put; or -1.
-        flips, binary: up to ``flips`` of the ``binary`` features change between 0 and 1.
+        zero_one: the features that hold only 0 and 1.
+        flips, binary: up to ``flips`` of the ``binary`` features change between 0 and 1. With lies, each of
+            them is also ``stepped``.
         lies: how many columns may be misreported. Each lie is one of three kinds, and a column takes one:
         groups: a group of one-hot columns changes to any other of them. "Missing" is one of the categories.
-        stepped: a feature that is not missing moves by exactly 1, on top of its share of δ, in a direction that
-            ``rise`` and ``fall`` allow and no further than its bounds. A 0/1 feature has the bounds 0 and 1.
+        stepped: a whole number moves by exactly 1, or a 0/1 feature is set to 0 or 1. See ``steps``.
         blank: NaN for most features. Any other may be left empty, and then takes this value while its
             ``absent`` column turns 1.
         names: the features' names for messages, if they have any.
@@ -41,6 +43,7 @@ class Region:
     rise: Array
     fall: Array
     absent: Array
+    zero_one: Array
     flips: int
     binary: Array
     lies: int
@@ -70,13 +73,41 @@ class Region:
         """Whether some feature that moves continuously may only rise or only fall."""
         return bool(np.any((self.rise != self.fall) & (self.scale > 0)))
 
+    @cached_property
+    def stepping(self) -> Array:
+        """The ``stepped`` features that a lie takes further than δ can, by position."""
+        budget = self.radius * self.scale
+        needs_lie = (budget > 0) & ((budget < 1) | (self.p < np.inf))  # under ℓp, a lie spares the ball
+        return np.flatnonzero(self.stepped & (self.zero_one | needs_lie) & bool(self.lies))
+
+    def steps(self, X: Array) -> tuple[Array, Array, Array]:
+        """The ``stepping`` features, and the values that a lie can give them in each dense row: down, and up.
+
+        A value is NaN where the direction or the bounds forbid it. A missing whole number takes no step. A
+        missing 0/1 feature can take both, and its ``absent`` column then turns 0.
+        """
+        features = self.stepping
+        values, zero_one, absent = (
+            X[:, features].astype(float),
+            self.zero_one[features],
+            self.absent[features],
+        )
+        missing = (X[:, absent] != 0) & (absent >= 0)
+        down, up = np.where(zero_one, 0.0, values - 1), np.where(zero_one, 1.0, values + 1)
+
+        def allowed(new: Array, direction: Array, changes: Array) -> Array:
+            inside = (self.low[features] <= new) & (new <= self.high[features])
+            return np.where(direction[features] & inside & np.where(missing, zero_one, changes), new, np.nan)
+
+        return features, allowed(down, self.fall, down < values), allowed(up, self.rise, up > values)
+
     def name(self, feature: int) -> str:
         """How a message refers to a feature."""
         return f"feature {feature}" if self.names is None else f"column {self.names[feature]!r}"
 
     def take(self, features: Array) -> "Region":
         """The continuous part of this region on some features, with no cell missing."""
-        per_feature = ("scale", "low", "high", "rise", "fall", "binary", "stepped", "blank")
+        per_feature = ("scale", "low", "high", "rise", "fall", "zero_one", "binary", "stepped", "blank")
         chosen = {field: getattr(self, field)[features] for field in per_feature}
         return replace(self, **chosen, absent=np.full(len(features), -1), flips=0, lies=0, names=None)
 

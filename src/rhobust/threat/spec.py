@@ -208,6 +208,7 @@ class Threat(Parameters):
             rise=rise,
             fall=fall,
             absent=absent,
+            zero_one=binary,
             flips=int(self.flips),
             binary=binary,
             lies=int(self.lies),
