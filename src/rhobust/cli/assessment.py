@@ -4,7 +4,7 @@ from pathlib import Path
 
 from rhobust._utils.errors import listing
 from rhobust.cli.output import print_json, print_table, progress, say
-from rhobust.io.table import Table
+from rhobust.io.dataset import Table
 from rhobust.workflow.assessment import Assessment
 from rhobust.workflow.threat_table import Allowance, grouped
 

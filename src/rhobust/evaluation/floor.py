@@ -16,8 +16,8 @@ from rhobust.estimators import FLOATS, canonical
 from rhobust.tabular.encoder import with_numbers
 from rhobust.tabular.layout import Column, Layout
 from rhobust.threat import Region, Threat
+from rhobust.threat.conflicts import ConflictGraph
 from rhobust.threat.features import as_list
-from rhobust.threat.touching import Meeting
 
 MAX_PAIRS = 10_000_000
 
@@ -82,8 +82,8 @@ def error_floor(X: Any, y: Any, threat: Threat, *, max_pairs: int = MAX_PAIRS) -
             if not (len(a) and len(b)):
                 tight |= len(classes) == 2  # every row of a class is paired, so no matching is larger
                 break
-            meeting = Meeting(region, X[a], X[b], moves[a], moves[b])
-            i, j, complete = meeting.touching(max(1, max_pairs // len(a)))
+            graph = ConflictGraph(region, X[a], X[b], moves[a], moves[b])
+            i, j, complete = graph.touching(max(1, max_pairs // len(a)))
             touching += 0 if attempt else len(i)
             i, j = _flow(i, j, np.ones(len(a), np.int32), np.ones(len(b), np.int32)).nonzero()
             pairs.append(np.sort(np.column_stack([a[i], b[j]])))
@@ -118,8 +118,8 @@ def weighted_floor(X: Array, positive: Array, weights: Array, threat: Threat) ->
     a, b = np.flatnonzero(positive), np.flatnonzero(~positive)
     if not (len(a) and len(b)):
         return 0.0, True
-    meeting = Meeting(threat.region(X.shape[1]), X[a], X[b], np.ones(len(a), bool), np.ones(len(b), bool))
-    i, j, complete = meeting.touching(max(1, MAX_PAIRS // len(a)))
+    graph = ConflictGraph(threat.region(X.shape[1]), X[a], X[b], np.ones(len(a), bool), np.ones(len(b), bool))
+    i, j, complete = graph.touching(max(1, MAX_PAIRS // len(a)))
     units = (weights * 1e9).astype(np.int32)
     return float(_flow(i, j, units[a], units[b]).sum() / 1e9), complete
 

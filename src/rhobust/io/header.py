@@ -10,8 +10,9 @@ import pyarrow.compute as pc
 
 from rhobust._utils.arrays import Array
 from rhobust._utils.errors import InputError, listing
+from rhobust._utils.spellings import MISSING, plain
 from rhobust.io.cells import Cells
-from rhobust.io.values import MISSING, Spelling, plain, spells_number
+from rhobust.io.values import Spelling, spells_number
 
 _TITLE_ROWS = 30
 

@@ -14,7 +14,7 @@ from sklearn.utils.validation import check_is_fitted
 import rhobust
 from rhobust._utils.atomic import write_atomically
 from rhobust._utils.errors import InputError
-from rhobust.io.table import Source
+from rhobust.io.dataset import Source
 from rhobust.losses import BUILT_IN, Formula, Loss
 from rhobust.models.linear.estimator import RobustLinearClassifier
 from rhobust.tabular.classifier import TableClassifier

@@ -8,8 +8,8 @@ import pandas as pd
 from scipy import sparse
 
 from rhobust._utils.errors import InputError
-from rhobust.io.table import Source, Table
-from rhobust.io.values import respelled
+from rhobust._utils.spellings import respelled
+from rhobust.io.dataset import Source, Table
 
 MAX_SPARSE_FEATURES = 20_000_000
 

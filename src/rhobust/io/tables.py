@@ -10,11 +10,12 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from rhobust._utils.errors import InputError, choices, listing
+from rhobust._utils.spellings import plain, respelled
 from rhobust.io.cells import as_text, decoded, delimited, spreadsheet
+from rhobust.io.dataset import Source, Table, column_named, split_names
 from rhobust.io.header import Grid, find_grid
 from rhobust.io.svmlight import is_svmlight, read_svmlight
-from rhobust.io.table import Source, Table, column_named, split_names
-from rhobust.io.values import is_missing, parse_columns, plain, respelled
+from rhobust.io.values import is_missing, parse_columns
 
 _SPREADSHEETS = (".xlsx", ".xlsm", ".xlsb", ".xls", ".ods")
 

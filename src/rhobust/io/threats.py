@@ -8,7 +8,7 @@ import numpy as np
 
 from rhobust._utils.errors import InputError, choices, number
 from rhobust.io.cells import decoded
-from rhobust.io.table import Table, split_names
+from rhobust.io.dataset import Table, split_names
 from rhobust.threat import Threat
 from rhobust.threat.features import as_list
 

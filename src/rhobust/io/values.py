@@ -1,25 +1,20 @@
 """Columns of text cells as numbers or categories. Where that is ambiguous, the cell is named."""
 
-import re
-import unicodedata
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Mapping
 from contextlib import suppress
 from dataclasses import dataclass
 from functools import cached_property
 from typing import Any
 
 import numpy as np
-import pandas as pd
 import pyarrow as pa
 import pyarrow.compute as pc
 
 from rhobust._utils.arrays import Array
 from rhobust._utils.errors import InputError
+from rhobust._utils.spellings import MISSING, MISSING_NUMBER, respelled
 from rhobust.tabular.encoder import mostly_numbers
 
-MISSING = ("", "?", "na", "n/a", "#n/a", "nan", "null", "<na>", "\\n")
-_MISSING_NUMBER = (*MISSING, "-", "--", "–", "—", ".", "none")
-_PUNCTUATION = str.maketrans("‘’“”–—−", "''\"\"---", "\u200b\ufeff")
 _GAPS = " '’\u00a0\u202f"
 
 
@@ -116,7 +111,7 @@ def _unclear(spelling: Spelling) -> Array:
 
 
 def _is_numeric(spelling: Spelling, required: bool, place: Callable[[int], str]) -> bool:
-    words = ~spelling.is_number & ~is_missing(spelling.cells, _MISSING_NUMBER)
+    words = ~spelling.is_number & ~is_missing(spelling.cells, MISSING_NUMBER)
     if not words.any():
         return required or spelling.is_number.any() or is_missing(spelling.cells).all()
     numbers = spelling.cells.filter(spelling.is_number).to_pandas()
@@ -155,27 +150,3 @@ def _numbers(
 def spells_number(text: str) -> bool:
     """Whether one cell is a number under either decimal mark."""
     return bool(Spelling("", pa.array([text])).is_number[0])
-
-
-def plain(text: str) -> str:
-    """Text as people compare it: case, white space, and the forms of accents, quotes and dashes aside."""
-    return " ".join(unicodedata.normalize("NFKC", text).translate(_PUNCTUATION).casefold().split())
-
-
-def respelled(values: pd.Series, known: Sequence[Any] = ()) -> pd.Series:
-    """Labels or categories with the spellings of one thing ("1", "1.0", "+1"; "Spam", "spam.") made the same.
-
-    The spelling is the one among ``known``, or else the commonest. A single letter keeps its case.
-    """
-    present = values.value_counts(sort=False)
-    spellings = [*known, *present[present > 0].sort_values(ascending=False, kind="stable").index]
-    keys = [_meaning(str(spelling)) for spelling in spellings]
-    chosen = dict(zip(reversed(keys), reversed(spellings), strict=True))
-    mapping = {spelling: chosen[key] for key, spelling in zip(keys, spellings, strict=True)}
-    mapping |= {spelling: spelling for spelling in known}
-    return values if all(old is new for old, new in mapping.items()) else values.map(mapping).astype(object)
-
-
-def _meaning(text: str) -> Any:
-    whole = re.fullmatch(r"([+-]?(?:0|[1-9]\d{0,17}))(?:[.,]0{1,2}|\.0{4,})?", key := plain(text))
-    return int(whole[1]) if whole else text if len(text) == 1 else key.removesuffix(".")

@@ -9,8 +9,8 @@ import pandas as pd
 
 from rhobust._utils.arrays import Array
 from rhobust._utils.errors import InputError, choices, listing
+from rhobust._utils.spellings import plain, respelled
 from rhobust.io.header import position
-from rhobust.io.values import plain, respelled
 from rhobust.threat import Region, Threat
 
 

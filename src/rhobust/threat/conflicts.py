@@ -18,7 +18,7 @@ _TIE = 1 + 1e-12  # regions that only rounding keeps apart touch
 
 
 @dataclass(frozen=True, eq=False)
-class Meeting:
+class ConflictGraph:
     """Two sets of rows, and for each row whether it may move.
 
     Bounds play no part: two rows meet, if at all, between themselves, which is inside the bounds.
@@ -46,7 +46,7 @@ class Meeting:
         blocks = min(-(-sizes[1] // most), *sizes, _MOST_BLOCKS)
         parts = (np.array_split(random.permutation(size).astype(np.int32), blocks) for size in sizes)
         for a, b in zip(*parts, strict=True):
-            block = Meeting(self.region, self.A[a], self.B[b], self.a_moves[a], self.b_moves[b])
+            block = ConflictGraph(self.region, self.A[a], self.B[b], self.a_moves[a], self.b_moves[b])
             i, j, _ = block._nearest(most)
             found.append(np.array([a[i], b[j]]))
         i, j = np.hstack(found)
@@ -54,7 +54,9 @@ class Meeting:
         return pairs.row, pairs.col, False
 
     def _nearest(self, most_per_row: int) -> tuple[Array, Array, bool]:
-        by_product = is_sparse(self.A) or (self.region.p == 2 and np.count_nonzero(self._zoom) > _TREE_WIDTH)
+        by_product = is_sparse(self.A) or (
+            self.region.p == 2 and np.count_nonzero(self._inverse_scale) > _TREE_WIDTH
+        )
         near = self._near_by_product if by_product else self._near_by_tree
         found, complete = [np.empty((2, 0), dtype=np.int32)], True
         for i, j, doubtful, whole in near(most_per_row):
@@ -74,7 +76,7 @@ class Meeting:
         gap = dense(self.B[j]).astype(float) - dense(self.A[i])
         by_a = np.where(gap > 0, region.rise, region.fall) & (region.scale > 0)
         by_b = np.where(gap > 0, region.fall, region.rise) & (region.scale > 0)
-        size, reach = abs(gap) * self._zoom, np.zeros(len(i))
+        size, reach = abs(gap) * self._inverse_scale, np.zeros(len(i))
         possible = ~((gap != 0) & ~by_a & ~by_b).any(axis=1)
         for alone, moves in ((by_a & ~by_b, self.a_moves[i]), (by_b & ~by_a, self.b_moves[j])):
             budget, spent = region.radius * moves * _TIE, norm(size * alone, region.p)
@@ -84,14 +86,14 @@ class Meeting:
         return possible & (norm(size * (by_a & by_b), region.p) <= reach)
 
     @cached_property
-    def _zoom(self) -> Array:
+    def _inverse_scale(self) -> Array:
         scale = self.region.scale
         return np.divide(1, scale, out=np.zeros_like(scale), where=scale > 0)
 
     @cached_property
     def _distance_decides(self) -> bool:
         alike = np.ptp(self.a_moves * 1) == np.ptp(self.b_moves * 1) == 0
-        return bool(alike and not self.region.one_way and self._zoom.all())
+        return bool(alike and not self.region.one_way and self._inverse_scale.all())
 
     @cached_property
     def _span(self) -> float:
@@ -100,10 +102,10 @@ class Meeting:
     def _points(self) -> tuple[Array, Array]:
         """Dense rows in the attacker's units. Rows that differ in what cannot change are put far apart."""
         rows = np.vstack([self.A, self.B]).astype(float, copy=False)
-        varies, moving = rows.max(axis=0) > rows.min(axis=0), self._zoom > 0
+        varies, moving = rows.max(axis=0) > rows.min(axis=0), self._inverse_scale > 0
         points = rows[:, varies & moving]
         points -= points[0].copy()
-        points *= self._zoom[varies & moving]
+        points *= self._inverse_scale[varies & moving]
         if (varies & ~moving).any() or not points.shape[1]:
             kinds = np.unique(rows[:, varies & ~moving], axis=0, return_inverse=True)[1]
             points = np.column_stack([points, kinds * (2 * self._span or 1)])
@@ -140,7 +142,9 @@ class Meeting:
         """Through ‖a − b‖² = ‖a‖² + ‖b‖² − 2a·b, which rounds badly, so pairs near the limit are doubtful."""
         p, limit = self.region.p, self._span**2
         if is_sparse(self.A):
-            A, B = (sparse.csr_array(rows.multiply(self._zoom), dtype=float) for rows in (self.A, self.B))
+            A, B = (
+                sparse.csr_array(rows.multiply(self._inverse_scale), dtype=float) for rows in (self.A, self.B)
+            )
             limit *= (np.diff(A.indptr).max() + np.diff(B.indptr).max()) ** max(0, 1 - 2 / p)  # ℓ2 against ℓp
             halves = [rows.power(2).sum(axis=1) / 2 for rows in (A, B)]
         else:
