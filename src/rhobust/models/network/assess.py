@@ -19,7 +19,7 @@ from rhobust.models.network.chain import Chain, UnknownLayerError
 from rhobust.models.network.scores import Scorer, class_labels, placement, probing, rival_margins, unwrapped
 from rhobust.models.outcome import Outcome
 from rhobust.threat import Region, Threat
-from rhobust.threat.discrete import single_lies
+from rhobust.threat.discrete import single_changes
 from rhobust.threat.steps import Neighbourhood
 
 _INPUT_CELLS = 1 << 19  # of one batch
@@ -97,7 +97,7 @@ def assess_layers(
         return outcome
     examples = outcome.examples()
     lost = outcome.wrong if outcome.broken is None else outcome.broken
-    for rows, lied in single_lies(region, X, lambda: movers[labels] & ~lost):
+    for _, _, rows, lied in single_changes(region, X, lambda: movers[labels] & ~lost):
         found = assess(lied, rows, progress=False)
         if outcome.safe is not None:
             outcome.safe[rows] &= found.safe

@@ -16,7 +16,7 @@ from rhobust.models.network.attack import strong_attack
 from rhobust.models.network.bounds import Bounds
 from rhobust.models.network.layers import Dense, Elementwise, Layer, ReLU, Reshape
 from rhobust.models.network.scores import Scorer, as_scores, rival_margins
-from rhobust.threat.discrete import single_lies
+from rhobust.threat.discrete import single_changes
 from rhobust.threat.steps import Neighbourhood
 
 
@@ -70,8 +70,8 @@ class Network(Snapshot):
             raise UnreadableError("bounds on a network take one lie at most, and no flips")
         X, region, moves = np.array(dense(case.X)), replace(case.region, lies=0), case.movers[case.labels]
         clean, lower, upper, inputs = self._bound(X, case.labels, region, moves, effort)
-        lies = single_lies(case.region, X, lambda: moves & (upper > 0)) if case.region.lies else ()
-        for rows, lied in lies:
+        lies = single_changes(case.region, X, lambda: moves & (upper > 0))
+        for _, _, rows, lied in lies:
             _, low, high, moved = self._bound(lied, case.labels[rows], region, moves[rows], effort)
             lower[rows], upper[rows] = np.minimum(lower[rows], low), np.minimum(upper[rows], high)
             inputs[rows[high <= 0]] = moved[high <= 0]

@@ -11,7 +11,7 @@ from rhobust.losses import Loss
 from rhobust.losses.numeric import Program, program
 from rhobust.models.linear.solver.descent import Slope
 from rhobust.models.linear.solver.sample import Block, Sample
-from rhobust.threat.reach import sensitivity
+from rhobust.threat.reach import dual_norm, dual_norm_kinks
 
 
 @dataclass(frozen=True, eq=False)
@@ -94,7 +94,8 @@ class Objective:
         strength = np.broadcast_to(strength, (*pairs, 1)).reshape(-1, 1) if np.ndim(strength) else strength
         V = V.reshape(-1, width + 1)
         if self.normalised:
-            size, growth, size_corners = sensitivity(self.sample.region, V[:, :-1] * problem.zoom)
+            size, growth = dual_norm(self.sample.region, V[:, :-1] * problem.zoom)
+            size_corners = dual_norm_kinks(self.sample.region)
             size = np.maximum(size, 1e-12 * abs(V).max(axis=1) + 1e-300)[:, None]  # so 1e12 stands for ∞
             V = V / size
         raw = V[:, :-1] * problem.zoom
@@ -120,7 +121,7 @@ class Objective:
                 moves = pull(slopes) if upper is None else pull(slopes * lower) + push(slopes * upper)
                 change[:, :-1] += strength * moves * problem.zoom
                 if problem.classes == 2 and (
-                    corners := reach.corners(-slopes if upper is None else abs(slopes))
+                    corners := reach.kinks(-slopes if upper is None else abs(slopes))
                 ):
                     edges = strength * problem.zoom * np.array(corners)
             if self.normalised:

@@ -196,7 +196,7 @@ class Sample:
 
     def _block(self, label: int, members: Array) -> Block:
         problem, raw = self.problem, self.problem.X[self.rows[members]]
-        reach = Reach(self.region, raw, self.dtype) if problem.movers[label] else None
+        reach = Reach(self.region, raw, self.dtype, most_trials=0) if problem.movers[label] else None
         if is_sparse(raw):
             Z = raw.multiply(problem.zoom).astype(self.dtype).tocsr().T
         else:

@@ -18,7 +18,7 @@ from rhobust.models.linear.solver.objective import Objective
 from rhobust.models.linear.solver.sample import Sample
 from rhobust.models.linear.solver.search import STEP, search
 from rhobust.models.linear.solver.starts import ordinary_start
-from rhobust.threat.reach import sensitivity
+from rhobust.threat.reach import dual_norm
 
 
 @dataclass(frozen=True)
@@ -57,7 +57,7 @@ def solve(
     else:
         theta = _hop(Objective(sample, loss, strength, normalised=True), candidates, random)
     coef, intercept = problem.in_raw_units(theta)
-    size = sensitivity(sample.region, (problem.contrasts @ coef).reshape(-1, coef.shape[1]))[0].max() or 1.0
+    size = dual_norm(sample.region, (problem.contrasts @ coef).reshape(-1, coef.shape[1]))[0].max() or 1.0
     return Solution(coef / size, intercept / size, loss)
 
 
