@@ -47,7 +47,7 @@ def test_page(page, tmp_path):
 def test_the_theorem_table_names_real_functions_and_tests():
     source = "".join(
         path.read_text(encoding="utf-8")
-        for path in [*ROOT.glob("src/rhobust/theory/*.py"), *ROOT.glob("tests/theory/*.py")]
+        for path in [*ROOT.glob("src/rhobust/theory/**/*.py"), *ROOT.glob("tests/theory/*.py")]
     )
     table = (ROOT / "docs" / "theorems.md").read_text(encoding="utf-8")
     names = [

@@ -5,8 +5,8 @@ import pytest
 
 from rhobust import InputError, losses, theory
 from rhobust.losses import Formula, Hinge, Logistic, Ramp, RhoMargin, Sigmoid
-from rhobust.theory import theorems
-from rhobust.theory.premises import Facts
+from rhobust.theory.calibration import theorems
+from rhobust.theory.calibration.premises import Facts
 
 LINEAR, RELU, ALL = theory.Linear(), theory.ReLU(1.5), theory.AllFunctions()
 KNOWN = [  # linear, ReLU and all functions, each plain and then sup, at radius 0.2

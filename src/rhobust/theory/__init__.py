@@ -3,30 +3,30 @@
 from typing import TYPE_CHECKING
 
 from rhobust._utils.lazy import lazy_names
-from rhobust.theory.calibration import (
+from rhobust.theory.calibration.ranges import calibrated_range, suggest
+from rhobust.theory.calibration.verdict import (
     Verdict,
     adversarial_inner_risk,
     audit,
     calibration_function,
     inner_risk,
 )
+from rhobust.theory.calibration.witness import Witness
 from rhobust.theory.hypotheses import AllFunctions, GeneralizedLinear, Hypotheses, Linear, Networks, ReLU
-from rhobust.theory.ranges import calibrated_range, suggest
-from rhobust.theory.witness import Witness
 
 if TYPE_CHECKING:
-    from rhobust.theory.counterexamples import counterexample
     from rhobust.theory.distributions import Discrete, Segments, UnitCircle
     from rhobust.theory.experiments import reproduce
-    from rhobust.theory.minimizers import Consistency, consistency
+    from rhobust.theory.minimization.consistency import Consistency, consistency
+    from rhobust.theory.minimization.counterexamples import counterexample
 
 __getattr__, _ = lazy_names(
     __name__,
     {
-        "counterexamples": ["counterexample"],
+        "minimization.counterexamples": ["counterexample"],
         "distributions": ["Discrete", "Segments", "UnitCircle"],
         "experiments": ["reproduce"],
-        "minimizers": ["Consistency", "consistency"],
+        "minimization.consistency": ["Consistency", "consistency"],
     },
 )
 

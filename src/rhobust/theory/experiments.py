@@ -12,12 +12,12 @@ from rhobust._utils.errors import InputError
 from rhobust.losses import Hinge, Logistic, Loss, Ramp, RhoMargin, Sigmoid
 from rhobust.losses.catalog import Formula
 from rhobust.models.linear.estimator import RobustLinearClassifier
-from rhobust.theory.angles import minimizers
-from rhobust.theory.calibration import audit
+from rhobust.theory.calibration.verdict import audit
 from rhobust.theory.distributions import Discrete, Distribution, Segments, UnitCircle
 from rhobust.theory.hypotheses import Linear
-from rhobust.theory.minimizers import planes
-from rhobust.theory.plane import TURN, Plane
+from rhobust.theory.minimization.consistency import planes
+from rhobust.theory.minimization.plane import TURN, Plane
+from rhobust.theory.minimization.scan import minimizers
 from rhobust.threat import Threat
 
 CASES: dict[str, Any] = {"unit_circle": UnitCircle(math.sqrt(2) / 2), "segments": Segments(0.1)}

@@ -10,8 +10,8 @@ from fractions import Fraction
 import numpy as np
 
 from rhobust.losses.precise import Precise, exact
+from rhobust.theory.calibration.premises import Facts
 from rhobust.theory.hypotheses import AllFunctions, GeneralizedLinear, Hypotheses, Networks
-from rhobust.theory.premises import Facts
 
 _HAIR = Fraction(1, 10**16)
 

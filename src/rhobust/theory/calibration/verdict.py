@@ -10,11 +10,11 @@ from rhobust._utils.arrays import Array
 from rhobust._utils.errors import InputError
 from rhobust.losses import Loss
 from rhobust.losses.precise import exact
+from rhobust.theory.calibration.landscape import Landscape, adversarial_risk
+from rhobust.theory.calibration.premises import Facts
+from rhobust.theory.calibration.theorems import THEOREMS, Setting
+from rhobust.theory.calibration.witness import Witness, find_witness
 from rhobust.theory.hypotheses import AllFunctions, GeneralizedLinear, Hypotheses, Networks
-from rhobust.theory.landscape import Landscape, adversarial_risk
-from rhobust.theory.premises import Facts
-from rhobust.theory.theorems import THEOREMS, Setting
-from rhobust.theory.witness import Witness, find_witness
 
 
 @dataclass(frozen=True)

@@ -7,7 +7,7 @@ import numpy as np
 
 from rhobust._utils.arrays import Array
 from rhobust.losses import Loss
-from rhobust.theory.plane import TURN, Plane
+from rhobust.theory.minimization.plane import TURN, Plane
 
 _EVENT_CELLS = 3e7  # how much work trying every kink exactly may take
 

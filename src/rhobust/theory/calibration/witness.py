@@ -10,7 +10,14 @@ import numpy as np
 from rhobust._utils.arrays import Array
 from rhobust.losses.outline import FAR
 from rhobust.losses.precise import exact
-from rhobust.theory.landscape import FRAGILE, NEGATIVE, POSITIVE, Landscape, Model, adversarial_risk
+from rhobust.theory.calibration.landscape import (
+    FRAGILE,
+    NEGATIVE,
+    POSITIVE,
+    Landscape,
+    Model,
+    adversarial_risk,
+)
 
 HALF = Fraction(1, 2)
 _UPPER = np.array(

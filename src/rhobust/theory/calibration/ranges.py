@@ -8,7 +8,7 @@ import numpy as np
 
 from rhobust._utils.errors import InputError, choices
 from rhobust.losses import Loss, RhoMargin
-from rhobust.theory.calibration import Verdict, audit
+from rhobust.theory.calibration.verdict import Verdict, audit
 from rhobust.theory.hypotheses import Hypotheses
 
 

@@ -6,10 +6,10 @@ import numpy as np
 
 from rhobust._utils.errors import InputError
 from rhobust.losses import Loss
-from rhobust.theory.calibration import audit, inner_risk
+from rhobust.theory.calibration.verdict import audit, inner_risk
 from rhobust.theory.distributions import Discrete
 from rhobust.theory.hypotheses import Linear
-from rhobust.theory.minimizers import consistency
+from rhobust.theory.minimization.consistency import consistency
 
 _SHARES = np.array([0.2, 0.3, 0.4, 0.48, 0.51, 0.52, 0.55, 0.6, 0.7, 0.8, 0.9])
 

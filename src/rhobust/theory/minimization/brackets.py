@@ -7,10 +7,10 @@ import numpy as np
 from rhobust.losses import Loss, RhoMargin
 from rhobust.models.linear.solver.sample import Sample
 from rhobust.models.linear.solver.solve import solve
-from rhobust.theory.angles import tie_level
-from rhobust.theory.calibration import adversarial_inner_risk, inner_risk
+from rhobust.theory.calibration.verdict import adversarial_inner_risk, inner_risk
 from rhobust.theory.distributions import Discrete
 from rhobust.theory.hypotheses import GeneralizedLinear
+from rhobust.theory.minimization.scan import tie_level
 from rhobust.threat import Threat
 from rhobust.threat.ball import dual_exponent, norm
 

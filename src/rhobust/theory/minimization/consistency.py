@@ -7,14 +7,14 @@ import numpy as np
 
 from rhobust._utils.errors import InputError
 from rhobust.losses import Loss
-from rhobust.theory.angles import minimizers
-from rhobust.theory.calibration import Verdict, audit, landscape
+from rhobust.theory.calibration.premises import Facts
+from rhobust.theory.calibration.theorems import Setting, frank_niles_weed
+from rhobust.theory.calibration.verdict import Verdict, audit, landscape
 from rhobust.theory.distributions import Discrete, Distribution
-from rhobust.theory.guarantees import Premise, best_over_all_functions, check_premises
 from rhobust.theory.hypotheses import AllFunctions, GeneralizedLinear, Hypotheses
-from rhobust.theory.plane import Plane
-from rhobust.theory.premises import Facts
-from rhobust.theory.theorems import Setting, frank_niles_weed
+from rhobust.theory.minimization.guarantees import Premise, best_over_all_functions, check_premises
+from rhobust.theory.minimization.plane import Plane
+from rhobust.theory.minimization.scan import minimizers
 from rhobust.threat import Threat
 from rhobust.threat.ball import norm
 
@@ -122,7 +122,7 @@ def consistency(
     if points.X.shape[1] == 2:
         found, searched = _in_the_plane(loss, hypotheses, distribution, radius, supremum), True
     else:
-        from rhobust.theory.brackets import brackets, exhaustive
+        from rhobust.theory.minimization.brackets import brackets, exhaustive
 
         found = brackets(loss, hypotheses, points, radius, supremum, floor()[0])
         searched = exhaustive(hypotheses, points)

@@ -11,10 +11,10 @@ import numpy as np
 
 from rhobust._utils.arrays import chunks
 from rhobust.losses import Loss
-from rhobust.theory.calibration import Verdict
+from rhobust.theory.calibration.premises import Facts
+from rhobust.theory.calibration.verdict import Verdict
 from rhobust.theory.distributions import Discrete
 from rhobust.theory.hypotheses import GeneralizedLinear
-from rhobust.theory.premises import Facts
 
 
 @dataclass(frozen=True)

@@ -1,0 +1,1 @@
+"""What a loss does at one input: calibration, its theorems, and the bounds that follow from it."""

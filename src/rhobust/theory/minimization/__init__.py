@@ -1,0 +1,1 @@
+"""What a loss does on a whole distribution: its minimisers, and consistency."""
