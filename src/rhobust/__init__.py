@@ -19,6 +19,7 @@ if TYPE_CHECKING:
     from rhobust.io.tables import read_table as read_table
     from rhobust.models.linear.estimator import RobustLinearClassifier as RobustLinearClassifier
     from rhobust.models.network.estimator import RobustMLPClassifier as RobustMLPClassifier
+    from rhobust.models.trees.estimator import RobustBoostingClassifier as RobustBoostingClassifier
     from rhobust.reporting.page import write_report as write_report
     from rhobust.tabular.classifier import TableClassifier as TableClassifier
     from rhobust.threat import Threat as Threat
@@ -43,6 +44,7 @@ __getattr__, __dir__ = lazy_names(
         "theory": ["theory"],
         "threat": ["Threat"],
         "models.network.estimator": ["RobustMLPClassifier"],
+        "models.trees.estimator": ["RobustBoostingClassifier"],
         "workflow.comparison": ["compare"],
         "workflow.radii": ["sweep"],
     },

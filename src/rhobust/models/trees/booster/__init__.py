@@ -1,0 +1,1 @@
+"""Gradient boosting on each row's worst-case margin."""

@@ -1,0 +1,89 @@
+"""The features that trees split on, and the bins of each."""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from rhobust._utils.arrays import Array
+from rhobust.models.trees.booster.kernels import find_bins
+from rhobust.models.trees.booster.settings import MAX_BINS
+
+#: Edges are chosen from about this many values of a feature.
+EDGE_SAMPLE = 40_000
+#: Ends of boxes that differ by less than this many roundings count as equal, and no edge goes between them.
+ROUNDINGS = 8
+#: The threshold that parts missing cells from all others.
+BELOW_ALL = float(np.finfo(np.float32).min)
+
+
+@dataclass(frozen=True, eq=False)
+class Number:
+    """One column of the matrix. Bin 0 is NaN, and bin k ends at ``edges[k - 1]``."""
+
+    column: int
+    edges: Array
+
+    @property
+    def size(self) -> int:
+        return len(self.edges) + 2
+
+    def bins(self, values: Array) -> Array:
+        padded = np.full(MAX_BINS, np.inf)
+        padded[: len(self.edges)] = self.edges
+        bins = np.empty(len(values), np.uint8)
+        find_bins(np.ascontiguousarray(values, float), padded, bins)
+        return bins
+
+    def test(self, last: int) -> tuple[int, float]:
+        """The column and the threshold of the split whose left side ends with the bin ``last``."""
+        return self.column, self.edges[last - 1] if last else BELOW_ALL
+
+
+@dataclass(frozen=True, eq=False)
+class Category:
+    """A group of one-hot columns. Bin k is ``columns[k - 1]``, and bin 0 is any category not among them."""
+
+    columns: Array
+
+    @property
+    def size(self) -> int:
+        return len(self.columns) + 1
+
+    def test(self, last: int) -> tuple[int, float]:
+        """The column and the threshold that tell the bin ``last``, which lies above it, from the others."""
+        return self.columns[last - 1], 0.5
+
+
+def choose_edges(ends: list[Array], max_bins: int, precision: float) -> Array:
+    """Edges midway between neighbouring ends of the rows' boxes, which is where a split's cost changes.
+
+    If there are too many gaps, those are taken that share the ends out most evenly. A value that many rows
+    have, such as 0, keeps an edge on both sides.
+
+    >>> choose_edges([np.array([0.0, 1.0, np.nan]), np.array([1.0, 3.0])], 255, 1e-16).tolist()
+    [0.5, 2.0]
+    """
+    values = np.concatenate([_sample(part, EDGE_SAMPLE // len(ends)) for part in ends])
+    values = np.sort(values[np.isfinite(values)])
+    below, above = values[:-1], values[1:]
+    size = np.maximum(abs(below), abs(above)) + _largest_move(ends)
+    gaps = np.flatnonzero(above - below > ROUNDINGS * precision * size)
+    if len(gaps) >= max_bins:
+        counts = np.diff(gaps, prepend=-1, append=len(values) - 1)
+        counts = np.minimum(counts, 2 * len(values) / max_bins)
+        shares = np.cumsum(counts[:-1] + counts[1:])
+        targets = (np.arange(max_bins - 1) + 0.5) * shares[-1] / (max_bins - 1)
+        gaps = gaps[np.unique(np.searchsorted(shares, targets))]
+    return below[gaps] / 2 + above[gaps] / 2
+
+
+def _sample(values: Array, count: int) -> Array:
+    """About ``count`` of the values, with the extremes among them."""
+    if len(values) <= count:
+        return values
+    return np.append(values[:: len(values) // count], [np.fmin.reduce(values), np.fmax.reduce(values)])
+
+
+def _largest_move(ends: list[Array]) -> float:
+    """The widest box. An end near 0 has the rounding of the numbers of this size that it came from."""
+    return float(np.fmax.reduce(ends[1] - ends[0], initial=0.0))
