@@ -82,7 +82,9 @@ def mixed_table(random, rows):
     X[np.arange(rows), random.integers(6, 9, rows)] = 1
     options = {"increase_only": [0, 5], "missing": {1: 2}, "categories": [[6, 7, 8]], "binary": [4, 5]}
     region = Threat(0.1, bounds={0: (0, 1), 3: (0, 3)}, flips=1, lies=2, **options).region(9)
-    return X, replace(region, stepped=np.arange(9) == 3, blank=np.where(np.arange(9) == 1, 0.5, np.nan))
+    column = np.arange(9)
+    scale, blank = np.isin(column, [0, 1, 3]) * 1.0, np.where(column == 1, 0.5, np.nan)
+    return X, replace(region, scale=scale, stepped=column == 3, blank=blank)
 
 
 def boxes_of(x):
@@ -97,7 +99,8 @@ def boxes_of(x):
             low, high = centre.copy(), centre.copy()
             high[0] = min(1, centre[0] + 0.1)
             low[1], high[1] = centre[1] + np.array([-0.1, 0.1]) * (1 - centre[2])
-            low[3], high[3] = max(0, centre[3] - 0.1), min(3, centre[3] + 0.1)
+            if not lies[1]:  # a step takes the place of the count's share of δ
+                low[3], high[3] = max(0, centre[3] - 0.1), min(3, centre[3] + 0.1)
             yield low, high
 
 
@@ -120,6 +123,17 @@ def test_every_kind_of_change_agrees_with_enumeration(view, form, dtype, seed):
     assert 10 < len(result.found.rows) < 75
     for row, found in zip(result.found.rows, sparse.csr_array(result.found.inputs).toarray(), strict=True):
         assert ((boxes[row][:, 0] - 1e-15 <= found) & (found <= boxes[row][:, 1] + 1e-15)).all(axis=1).any()
+
+
+def test_a_lie_fills_a_missing_flag_and_a_flip_does_not():
+    X, flag = np.array([[0.0, 1.0]]), np.array([True, False])
+    region = replace(Threat(flips=1, binary=[0], missing={0: 1}).region(2), zero_one=flag)
+
+    def scores(rows):
+        return np.outer(0.5 - rows[:, 0], [0, 1])
+
+    assert not len(attacked(scores, X, region).found.rows)
+    assert attacked(scores, X, replace(region, lies=1, stepped=flag)).found.inputs.tolist() == [[1, 0]]
 
 
 def test_the_best_words_are_found_among_thousands():

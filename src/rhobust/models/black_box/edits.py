@@ -4,6 +4,7 @@ import numpy as np
 
 from rhobust._utils.arrays import Array
 from rhobust.threat import Region
+from rhobust.threat.discrete import blanking, flipping, step_targets, stepping
 
 #: Stands in a place of a move that holds no edit.
 NO_EDIT = -1
@@ -14,18 +15,16 @@ class Edits:
 
     Attributes:
         column: the column that each edit writes to. For a change of category, the new category's.
-        step: what it adds to that column: 1 or -1, or 0 if it leaves the cell empty.
+        step: 1 if it raises that column, -1 if it lowers it, and 0 if it leaves the cell empty.
         group: the position of its group of one-hot columns, or -1.
         choices: for each place of a move, the edits that may stand there.
     """
 
     def __init__(self, region: Region) -> None:
         self._region = region
-        flips = _steps(region, region.binary & (region.flips > 0))
-        lies = []
+        flips, lies = _steps(region, flipping(region)), _steps(region, stepping(region))
+        lies += [(column, 0, -1) for column in np.flatnonzero(blanking(region))]
         if region.lies:
-            lies += _steps(region, region.stepped)
-            lies += [(column, 0, -1) for column in np.flatnonzero(~np.isnan(region.blank))]
             lies += [(column, 1, at) for at, group in enumerate(region.groups) for column in group]
         self.column, self.step, self.group = np.array(flips + lies, dtype=int).reshape(-1, 3).T
         self._is_flip = np.arange(len(self)) < len(flips)
@@ -44,15 +43,22 @@ class Edits:
             held[:, at] = np.where(X[:, group].any(axis=1), group[X[:, group].argmax(axis=1)], -1)
         return held
 
+    def values(self, X: Array, rows: Array, edits: Array) -> Array:
+        """What each edit writes to its column in the dense row at the same position. NaN where it cannot."""
+        region, column, step = self._region, self.column[edits], self.step[edits]
+        before, marker = X[rows, column], region.absent[column]
+        missing = (marker >= 0) & (X[rows, marker] != 0)
+        down, up = step_targets(region, column, before, missing)
+        stepped = np.where(step > 0, up, down)
+        overshoots = abs(stepped.astype(X.dtype) - stepped) >= 1  # a whole number too large for its type
+        stepped[overshoots | (missing & self._is_flip[edits])] = np.nan
+        emptied = np.where(missing, np.nan, region.blank[column])
+        regrouped = np.where(before == 0, 1.0, np.nan)
+        return np.where(self.group[edits] >= 0, regrouped, np.where(step == 0, emptied, stepped))
+
     def possible(self, X: Array, rows: Array, edits: Array) -> Array:
         """Whether the dense rows ``X[rows]`` can each take the edit at the same position, by itself."""
-        region, column, step = self._region, self.column[edits], self.step[edits]
-        after, marker = X[rows, column].astype(float) + step, region.absent[column]
-        present = (marker < 0) | (X[rows, marker] == 0)
-        in_bounds = (after >= region.low[column]) & (after <= region.high[column])
-        stays_binary = ~self._is_flip[edits] | (after == 0) | (after == 1)
-        fits = np.where(self.group[edits] >= 0, after == 1, (step == 0) | (in_bounds & stays_binary))
-        return (edits != NO_EDIT) & present & fits
+        return (edits != NO_EDIT) & ~np.isnan(self.values(X, rows, edits))
 
     def allowed(self, X: Array, rows: Array, edits: Array) -> Array:
         """``edits`` (rows, candidates, places) less those that are impossible, or that edit a column again."""

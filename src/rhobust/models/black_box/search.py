@@ -79,8 +79,8 @@ class Search:
         Each row walks on to its best candidate unless that is worse, so it drifts across a plateau.
         With ``restart`` it goes there in any case.
         """
-        space = self.space
-        moves = Moves(space.fitted(rows, moves.delta), space.edits.allowed(space.x, rows, moves.edits))
+        delta, edits = self.space.allowed(rows, moves)
+        moves = Moves(self.space.fitted(rows, delta), edits)
         inputs, scores = self._ask(rows, moves)
         each, candidates = np.arange(len(rows)), scores.shape[1]
         margins = least_margins(scores.reshape(-1, self.classes), np.repeat(self.labels[rows], candidates))

@@ -10,6 +10,7 @@ from rhobust._utils.arrays import Array, Matrix, dense, is_sparse, row_cells
 from rhobust.models.base import Case
 from rhobust.models.black_box.edits import NO_EDIT, Edits
 from rhobust.threat.ball import best_move, norm
+from rhobust.threat.discrete import entangled
 from rhobust.threat.steps import rounded_move
 
 #: Takes a move on the surface of a ball far enough inside that the rounding of its norm cannot matter.
@@ -64,7 +65,7 @@ class Space:
         self._down, self._up = (
             side[:, self.moving] / region.radius for side in region.room(self.x.astype(float))
         )
-        self._held = edits.held(self.x)
+        self._held, self._entangled = edits.held(self.x), entangled(region).any()
 
     def still(self) -> Moves:
         """For each row, the move that changes nothing."""
@@ -87,6 +88,15 @@ class Space:
         if self.p == math.inf:
             return delta.clip(-size, size)
         return delta * (_INSIDE * size / np.maximum(self.size(delta)[..., None], size))
+
+    def allowed(self, rows: Array, moves: Moves) -> Moves:
+        """The moves with their edits allowed ones, and with no δ spent on a cell that an edit sets."""
+        moves = Moves(moves.delta, self.edits.allowed(self.x, rows, moves.edits))
+        if not self._entangled:
+            return moves
+        delta, edits = moves.spread()
+        columns = np.where(edits == NO_EDIT, -1, self.edits.column[edits])
+        return Moves(np.where((columns[..., None] == self.moving).any(axis=2), 0, delta), edits)
 
     def steepest(self, rows: Array, direction: Array, size: Array | float = 1.0) -> Array:
         """The δ that goes furthest along ``direction``."""
@@ -111,19 +121,15 @@ class Space:
         at, places = np.nonzero(edits != NO_EDIT)
         if not len(at):
             return inputs
-        region, chosen, rows = self._region, edits[at, places], sources[at]
-        column, step, group = self.edits.column[chosen], self.edits.step[chosen], self.edits.group[chosen]
-        before = self.x[rows, column]
-        after = (before + step).astype(inputs.dtype).astype(float)
-        drift = inputs[at, column].astype(float) - before  # a step comes on top of the feature's share of δ
-        values = rounded_move(after, drift, region.low[column], region.high[column], inputs.dtype)
-        emptied, regrouped = step == 0, np.flatnonzero(group >= 0)
-        values[emptied] = region.blank[column[emptied]]
-        left = self._held[rows[regrouped], group[regrouped]]
+        chosen, rows = edits[at, places], sources[at]
+        column, group = self.edits.column[chosen], self.edits.group[chosen]
+        marker, grouped = self._region.absent[column], group >= 0
+        left = np.full(len(at), -1)  # the category that a row leaves
+        left[grouped] = self._held[rows[grouped], group[grouped]]
         cells = [
-            (at, column, values),
-            (at[emptied], region.absent[column[emptied]], np.ones(emptied.sum())),
-            (at[regrouped[left >= 0]], left[left >= 0], np.zeros(np.sum(left >= 0))),
+            (at, column, self.edits.values(self.x, rows, chosen)),
+            (at[marker >= 0], marker[marker >= 0], self.edits.step[chosen][marker >= 0] == 0),
+            (at[left >= 0], left[left >= 0], np.zeros(np.sum(left >= 0))),
         ]
         return _with_cells(inputs, *map(np.concatenate, zip(*cells, strict=True)))
 
