@@ -1,7 +1,6 @@
 """What the estimators of all families share: reading training data, thresholds, labels and probabilities."""
 
 import warnings
-from collections.abc import Sequence
 from contextlib import suppress
 from copy import copy
 from dataclasses import asdict
@@ -15,6 +14,7 @@ from sklearn.utils.validation import check_is_fitted, validate_data
 
 from rhobust._utils.arrays import Array, Matrix, column_extremes, dense, is_sparse
 from rhobust._utils.errors import InputError, listing
+from rhobust._utils.frames import FLOATS, canonical, select_columns
 from rhobust._utils.labels import class_indices, class_weights
 from rhobust.losses import Loss
 from rhobust.models import false_alarms
@@ -34,7 +34,6 @@ from rhobust.models.training import Training as Training
 from rhobust.models.typical import Typical
 from rhobust.threat import Threat, default_threat
 
-FLOATS = [np.float64, np.float32]
 MAX_CLASSES = 500
 
 
@@ -273,21 +272,3 @@ def _group_numbers(groups: Any, rows: int) -> Array:
     if np.shape(groups) != (rows,):
         raise InputError(f"groups must hold one value for each of the {rows} rows.")
     return np.unique(np.asarray(groups).astype(str), return_inverse=True)[1]
-
-
-def select_columns(table: Any, names: Sequence[Any]) -> Any:
-    """The named columns of a DataFrame, in that order. Those that it lacks are named."""
-    if list(table.columns) == list(names):
-        return table
-    present = set(table.columns)
-    if absent := [name for name in names if name not in present]:
-        raise InputError(f"The model needs columns that are missing from the data: {listing(absent)}.")
-    return table[list(names)]
-
-
-def canonical(X: Matrix) -> Matrix:
-    """``X`` with no sparse cell stored twice, and the caller's matrix untouched."""
-    if is_sparse(X) and not X.has_canonical_format:
-        X = X.copy()
-        X.sum_duplicates()
-    return X

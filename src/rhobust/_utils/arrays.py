@@ -49,9 +49,12 @@ def column_moments(X: Matrix, weights: Array | None = None) -> tuple[Array, Arra
     weights = np.ones(X.shape[0]) if weights is None else weights
     total = weights.sum()
     if is_sparse(X):
-        mean = weights @ X / total
-        squares = weights @ X.astype(float).power(2) / total
-        return mean, np.sqrt(np.maximum(squares - mean**2, 0))
+        X, mean = X.tocsr(), weights @ X / total
+        deviations = type(X)(((X.data - mean[X.indices]) ** 2, X.indices, X.indptr), X.shape)
+        stored = type(X)((np.ones(X.nnz), X.indices, X.indptr), X.shape)
+        full = np.bincount(X.indices, minlength=X.shape[1]) == X.shape[0]
+        zeros = np.where(full, 0, np.maximum(total - weights @ stored, 0))  # the weight of the cells left out
+        return mean, np.sqrt((weights @ deviations + zeros * mean**2) / total)
     origin = np.asarray(X[np.argmax(weights)], dtype=float)  # a constant column then gives exactly 0
     sums = np.zeros((2, X.shape[1]))
     for rows in chunks(len(X), X.shape[1], CHUNK_CELLS // 4):

@@ -13,14 +13,16 @@ from sklearn.utils.validation import check_is_fitted
 
 from rhobust._utils.arrays import Array, Matrix
 from rhobust._utils.errors import InputError
+from rhobust._utils.frames import FLOATS, as_frame, canonical, select_columns
 from rhobust._utils.labels import class_indices
-from rhobust.estimators import FLOATS, RobustClassifier, canonical, select_columns
+from rhobust.estimators import RobustClassifier
 from rhobust.evaluation.report import Report
 from rhobust.models.linear.estimator import RobustLinearClassifier
 from rhobust.models.linear.model import LinearCase
 from rhobust.models.outcome import Outcome
-from rhobust.tabular.classifier import TableClassifier, as_table
+from rhobust.tabular.classifier import TableClassifier
 from rhobust.tabular.layout import Layout
+from rhobust.tabular.translation import translate
 from rhobust.threat import Threat
 
 
@@ -87,7 +89,7 @@ def _assess_estimator(
     names = getattr(model, "columns_", None) or list(getattr(model, "feature_names_in_", ())) or None
     layout: Layout | None
     if isinstance(model, TableClassifier):
-        layout, scorer = model.encoder_.layout_.marking(as_table(X, names)), _layers(model.estimator_)
+        layout, scorer = model.encoder_.layout_.marking(as_frame(X, names)), _layers(model.estimator_)
     elif type(model) is Pipeline:
         from rhobust.evaluation.pipelines import read_pipeline
 
@@ -95,13 +97,10 @@ def _assess_estimator(
     else:
         layout, scorer = None, _layers(model)
 
-    frozen_text = []
     if layout is None:
         matrix, names, decode = _numbers(X, names)
     else:
         matrix, names, decode = _encoded(X, layout)
-        frozen_text = [] if threat.lies else _open_to_lies(layout, threat)
-        threat = layout.encode_threat(threat)
         weights, offsets = scorer[0]  # markers of gaps that training never saw have no weight
         scorer[0] = np.pad(weights, [(0, 0), (0, layout.width - weights.shape[1])]), offsets
     if matrix.shape[1] != scorer[0][0].shape[1]:
@@ -116,7 +115,8 @@ def _assess_estimator(
     if classes.ndim != 1 or len(scorer[-1][1]) != (1 if len(classes) == 2 else len(classes)):
         raise InputError(f"This {type(model).__name__} does not predict exactly one class for each row.")
     labels = class_indices(y, classes, matrix.shape[0])
-    region, movers = threat.region(matrix.shape[1], names), threat.movers(classes)
+    translation = translate(threat, matrix, layout, names, model if hasattr(model, "threat_") else None)
+    region, movers, frozen_text = translation.region, threat.movers(classes), translation.still
     region.check(matrix)
     if len(scorer) == 1:
         outcome = LinearCase(*scorer[0], matrix, labels, region, movers).outcome()
@@ -143,7 +143,7 @@ def _numbers(X: Any, names: list[Any] | None) -> tuple[Matrix, list[Any] | None,
 
 def _encoded(X: Any, layout: Layout) -> tuple[Matrix, list[Any], Callable]:
     """The same for a table with text or missing cells."""
-    table = as_table(X, layout.names)
+    table = as_frame(X, layout.names)
 
     def decode(moved: Matrix) -> Any:
         decoded = layout.decode(table, moved)
@@ -161,13 +161,6 @@ def _layers(model: Any) -> list[tuple[Array, Array]]:
     from rhobust.models.linear.readers import coefficients
 
     return [coefficients(model)]
-
-
-def _open_to_lies(layout: Layout, threat: Threat) -> list[Any]:
-    region = layout.raw_region(threat)
-    return [
-        name for name, free in zip(layout.names, region.rise, strict=True) if free and name in layout.text
-    ]
 
 
 def _under_own_threat(pipeline: Pipeline, X: Any, y: Any, options: dict) -> Report:

@@ -1,25 +1,32 @@
 """The least robust error that any classifier can have on some rows (Bhagoji, Cullina and Mittal, 2019)."""
 
-from dataclasses import dataclass, field
-from typing import Any
+from collections.abc import Iterator
+from dataclasses import dataclass, field, replace
 
 import numpy as np
 import pandas as pd
+from numpy.typing import ArrayLike
 from scipy import sparse
 from scipy.sparse.csgraph import maximum_flow
-from sklearn.utils import check_array
 
 from rhobust._utils.arrays import Array, Matrix, dense, is_sparse
 from rhobust._utils.errors import InputError
+from rhobust._utils.frames import Rows, as_frame, as_matrix, distinct, with_numbers
 from rhobust._utils.labels import label_vector
-from rhobust.estimators import FLOATS, canonical
-from rhobust.tabular.encoder import with_numbers
-from rhobust.tabular.layout import Column, Layout
+from rhobust.models.base import Case
+from rhobust.tabular.encoder import TableEncoder
+from rhobust.tabular.layout import Column
+from rhobust.tabular.translation import translate
 from rhobust.threat import Region, Threat
 from rhobust.threat.conflicts import ConflictGraph
-from rhobust.threat.features import as_list
 
 MAX_PAIRS = 10_000_000
+#: If pairs had to be left out, the rows left over may still have partners, so they are matched again.
+_ATTEMPTS = 4
+#: Sparse rows up to this width are made dense, since a k-d tree then finds their neighbours faster.
+_DENSE_WIDTH = 64
+#: Probabilities become whole capacities in these units, which still sum to less than 2³¹.
+_UNITS = 1e9
 
 
 @dataclass(frozen=True, eq=False)
@@ -50,40 +57,46 @@ class Floor:
         kind = "" if self.tight else " This is a lower bound and not tight: the true floor may be higher."
         return f"No classifier of any kind has a robust error below {self.error:.1%} on these {self.rows:,} rows.{kind}"
 
-    def to_dict(self) -> dict[str, Any]:
+    def to_dict(self) -> dict[str, float | bool]:
         """The figures as plain values."""
         return {"error": self.error, "tight": self.tight, "rows": self.rows, "touching": self.touching}
 
 
-def error_floor(X: Any, y: Any, threat: Threat, *, max_pairs: int = MAX_PAIRS) -> Floor:
+def error_floor(X: Rows, y: ArrayLike, threat: Threat, *, max_pairs: int = MAX_PAIRS) -> Floor:
     """The least robust error that any classifier can have on these rows under a continuous threat.
 
     It is the size of a maximum matching among the conflicting pairs. With more than two classes, or more
     than about ``max_pairs`` pairs, the result is a valid lower bound that is marked as not tight.
-    A scale of "range" or "std" is measured on ``X``. Text columns are frozen; a missing cell stays missing.
+    A scale of "range" or "std" is measured on ``X``. A table is taken as ``TableClassifier`` takes it:
+    its text and its 0/1 columns are still, and a missing cell stays missing.
 
     >>> error_floor([[0], [1], [5], [9]], [0, 1, 0, 1], Threat(0.5)).error
     0.25
     """
     threat.check_continuous()
-    X, region = _numbers(X, threat)
+    X, region = _table_rows(X, threat) if _is_table(X) else _plain_rows(X, threat)
+    region.check(X)
     labels, classes = pd.factorize(label_vector(y, X.shape[0]))
     if labels.min() < 0:
         raise InputError(f"Row {labels.argmin()} (counting from 0) has no label.")
-    moves = threat.movers(classes)[labels]
+    return floor_of(Case(X, labels, region, threat.movers(classes)), max_pairs)
+
+
+def floor_of(case: Case, max_pairs: int = MAX_PAIRS) -> Floor:
+    """The floor of encoded rows. Flips and lies are left out, which only lowers it."""
+    X = dense(case.X) if case.X.shape[1] <= _DENSE_WIDTH else case.X
+    labels, moves = case.labels, case.movers[case.labels]
+    classes = np.unique(labels)
     free, pairs = np.ones(len(labels), dtype=bool), [np.empty((0, 2), int)]
     touching, tight = 0, len(classes) <= 2
-    groups = [np.arange(len(classes))]
-    while groups:  # halve the classes, match across the cut, and go on with what is left in each half
-        halves = np.array_split(groups.pop(), 2)
-        groups += [half for half in halves if len(half) > 1]
-        for attempt in range(4):  # if pairs had to be left out, the rows left over may still have partners
+    for halves in _cuts(classes):
+        for attempt in range(_ATTEMPTS):
             a, b = (np.flatnonzero(free & np.isin(labels, half)) for half in halves)
             if not (len(a) and len(b)):
                 tight |= len(classes) == 2  # every row of a class is paired, so no matching is larger
                 break
-            graph = ConflictGraph(region, X[a], X[b], moves[a], moves[b])
-            i, j, complete = graph.touching(max(1, max_pairs // len(a)))
+            graph = ConflictGraph(case.region, X[a], X[b], moves[a], moves[b])
+            i, j, complete = graph.edges(max(1, max_pairs // len(a)))
             touching += 0 if attempt else len(i)
             i, j = _flow(i, j, np.ones(len(a), np.int32), np.ones(len(b), np.int32)).nonzero()
             pairs.append(np.sort(np.column_stack([a[i], b[j]])))
@@ -92,25 +105,48 @@ def error_floor(X: Any, y: Any, threat: Threat, *, max_pairs: int = MAX_PAIRS) -
             if complete:
                 break
     matched = np.vstack(pairs)
-    return Floor(len(matched) / len(labels), tight, len(labels), touching, matched[np.argsort(matched[:, 0])])
+    matched = matched[np.argsort(matched[:, 0])]
+    return Floor(
+        len(matched) / len(labels), tight and not case.region.discrete, len(labels), touching, matched
+    )
 
 
-def _numbers(X: Any, threat: Threat) -> tuple[Matrix, Region]:
-    if isinstance(X, pd.DataFrame) and len(X):
-        X = with_numbers(X)
-        threat, text = threat.resolve(X), X.columns.difference(X.select_dtypes(["number", "bool"]).columns)
-        for name in text:
-            X[name] = pd.factorize(X[name])[0]
-        layout = Layout(tuple(Column(name, 0.0) for name in X.columns)).marking(X)
-        X = layout.encode(X)
-        threat = layout.encode_threat(threat.replace(frozen=[*as_list(threat.frozen), *text]))
-        region = threat.region(layout.width, layout.encoded_names())
-    else:
-        X = X if is_sparse(X) or np.ndim(X) < 3 else np.reshape(X, (len(X), -1))
-        X = canonical(check_array(X, accept_sparse="csr", dtype=FLOATS, input_name="X"))
-        region = threat.resolve(X).region(X.shape[1])
-    region.check(X)
-    return dense(X) if X.shape[1] <= 64 else X, region
+def _cuts(classes: Array) -> Iterator[list[Array]]:
+    """The classes halved, and then each half in turn, until every two have been on opposite sides."""
+    if len(classes) > 1:
+        halves = np.array_split(classes, 2)
+        yield halves
+        for half in reversed(halves):
+            yield from _cuts(half)
+
+
+def _is_table(X: Rows) -> bool:
+    if hasattr(X, "columns") or is_sparse(X):
+        return hasattr(X, "columns")
+    cells = np.asarray(X)
+    return cells.ndim == 2 and (cells.dtype.kind not in "biuf" or bool(np.isnan(cells).any()))
+
+
+def _plain_rows(X: Rows, threat: Threat) -> tuple[Matrix, Region]:
+    shape = None if is_sparse(X) or np.ndim(X) < 3 else np.shape(X)[1:]
+    matrix = as_matrix(X if shape is None else np.reshape(X, (len(X), -1)))
+    return matrix, translate(threat.resolve(matrix), matrix, shape=shape).region
+
+
+def _table_rows(X: Rows, threat: Threat) -> tuple[Matrix, Region]:
+    """Text cannot move, so all that matters is whether two cells are the same: it becomes one column of codes."""
+    table = with_numbers(as_frame(X))
+    if table.empty:
+        raise InputError("X has no rows or no columns.")
+    layout = TableEncoder().fit(table).layout_
+    columns = [column if column.single else Column(column.name, 0, (None,)) for column in layout.columns]
+    layout = replace(layout, columns=tuple(columns), sparse=False)
+    matrix = layout.encode(table)
+    region = translate(threat.resolve(table), matrix, layout).region
+    for position, column in enumerate(columns):
+        if not column.single:
+            matrix[:, position] = distinct(table[column.name])[0]
+    return matrix, region
 
 
 def weighted_floor(X: Array, positive: Array, weights: Array, threat: Threat) -> tuple[float, bool]:
@@ -119,9 +155,9 @@ def weighted_floor(X: Array, positive: Array, weights: Array, threat: Threat) ->
     if not (len(a) and len(b)):
         return 0.0, True
     graph = ConflictGraph(threat.region(X.shape[1]), X[a], X[b], np.ones(len(a), bool), np.ones(len(b), bool))
-    i, j, complete = graph.touching(max(1, MAX_PAIRS // len(a)))
-    units = (weights * 1e9).astype(np.int32)
-    return float(_flow(i, j, units[a], units[b]).sum() / 1e9), complete
+    i, j, complete = graph.edges(max(1, MAX_PAIRS // len(a)))
+    units = (weights * _UNITS).astype(np.int32)
+    return float(_flow(i, j, units[a], units[b]).sum() / _UNITS), complete
 
 
 def _flow(i: Array, j: Array, left: Array, right: Array) -> Matrix:

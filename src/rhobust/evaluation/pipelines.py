@@ -15,9 +15,8 @@ from sklearn.pipeline import Pipeline
 
 from rhobust._utils.arrays import Array, chunks, is_sparse
 from rhobust._utils.errors import InputError, listing
-from rhobust.estimators import select_columns
+from rhobust._utils.frames import as_frame, select_columns
 from rhobust.models.linear.readers import Usage, column_usage
-from rhobust.tabular.classifier import as_table
 from rhobust.tabular.layout import Column, Layout
 
 #: A step so long that the offsets vanish beside it, which gives slopes to the last digit.
@@ -48,7 +47,7 @@ def read_pipeline(
         slopes = (first_layer(_FAR * sparse.eye_array(width, format="csr")) - base) / _FAR
         return None, [(slopes.T, offsets + base), *layers[1:]]
 
-    table = as_table(X, names)
+    table = as_frame(X, names)
     table = select_columns(table, names) if names else table
     layout = _layout(table, usage)
     base, slopes = _probe(first_layer, layout)
@@ -75,7 +74,7 @@ def _layout(table: pd.DataFrame, usage: Usage) -> Layout:
             raise InputError(f"The pipeline's encoder refuses {listing(unseen.unique())} in column {name!r}.")
         gap = cells.hasnans or any(pd.isna(value) for value in usage.categories[position])
         columns.append(Column(name, len(known) - 1, (*known, *[None] * bool(gap))))
-    return Layout(tuple(columns)).marking(table)
+    return Layout(tuple(columns), exact=False).marking(table)
 
 
 def _probe(function: Callable[[pd.DataFrame], Array], layout: Layout) -> tuple[Array, Array]:

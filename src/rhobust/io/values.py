@@ -12,8 +12,8 @@ import pyarrow.compute as pc
 
 from rhobust._utils.arrays import Array
 from rhobust._utils.errors import InputError
+from rhobust._utils.frames import mostly_numbers
 from rhobust._utils.spellings import MISSING, MISSING_NUMBER, respelled
-from rhobust.tabular.encoder import mostly_numbers
 
 _GAPS = " '’\u00a0\u202f"
 

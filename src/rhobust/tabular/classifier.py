@@ -1,22 +1,44 @@
 """A robust estimator that takes a raw table."""
 
+import warnings
+from collections.abc import Callable, Hashable
 from typing import Any, Self
 
+import numpy as np
 import pandas as pd
+from numpy.typing import ArrayLike
 from sklearn.base import BaseEstimator, ClassifierMixin, clone
+from sklearn.utils import Tags, get_tags
+from sklearn.utils.metaestimators import available_if
 from sklearn.utils.validation import check_is_fitted
 
-from rhobust._utils.arrays import Array
+from rhobust._utils.arrays import Array, chunks
 from rhobust._utils.errors import InputError
-from rhobust.tabular.encoder import TableEncoder, with_numbers
-from rhobust.threat import default_threat
+from rhobust._utils.frames import Rows, as_frame, with_numbers
+from rhobust.tabular.encoder import TableEncoder
+from rhobust.tabular.layout import Reading
+from rhobust.tabular.translation import translate
+from rhobust.threat import Threat, default_threat
+
+#: Predictions go in chunks of this many encoded cells (32 MB), so a large table is never encoded whole.
+_CHUNK_CELLS = 1 << 22
+
+
+class UnseenCategoryWarning(UserWarning):
+    """Some rows hold a category that the model has no weight of its own for."""
+
+
+def _estimator_has(method: str) -> Callable[["TableClassifier"], bool]:
+    return lambda self: hasattr(getattr(self, "estimator_", self.estimator), method)
 
 
 class TableClassifier(ClassifierMixin, BaseEstimator):
-    """Fits one of rhobust's estimators on a DataFrame with text columns and missing cells.
+    """Fits one of rhobust's estimators on a table with text, messages, dates and missing cells.
 
-    The estimator's threat speaks of the raw columns. Text columns change only through its ``lies``, and a
-    missing cell stays missing. ``TableEncoder`` states how the table becomes numbers.
+    The table is a pandas or Polars DataFrame, or an array. The estimator's threat speaks of the raw columns.
+    Text changes only through its ``lies``, and 0/1 columns and words through its ``lies`` and ``flips``.
+    ``TableEncoder`` states how the table becomes numbers. Later tables are matched to it by column name, and
+    an ``UnseenCategoryWarning`` reports categories that it has no place for.
 
     Attributes:
         encoder_, estimator_: the two fitted steps.
@@ -27,52 +49,110 @@ class TableClassifier(ClassifierMixin, BaseEstimator):
     def __init__(self, estimator: Any) -> None:
         self.estimator = estimator
 
-    def fit(self, X: pd.DataFrame, y: Any, sample_weight: Any = None) -> Self:
+    def fit(
+        self, X: Rows, y: ArrayLike, sample_weight: ArrayLike | None = None, groups: ArrayLike | None = None
+    ) -> Self:
         """Learn the encoding, then fit a copy of the estimator on it."""
-        table = with_numbers(as_table(X))
-        self.encoder_ = TableEncoder().fit(table)
-        layout = self.encoder_.layout_
-        encoded = layout.encode(table)
-        self.threat_ = (self.estimator.threat or default_threat()).resolve(table)
-        threat = layout.encode_threat(self.threat_)
-        threat.region(layout.width, layout.encoded_names()).check(encoded)
-        self.estimator_ = clone(self.estimator).set_params(threat=threat).fit(encoded, y, sample_weight)
+        threat = self._stated_threat()
+        table = with_numbers(as_frame(X))
+        if not table.size:
+            what = "0 feature(s)" if len(table) else "0 sample(s)"
+            raise InputError(f"X has {what} (shape={table.shape}) while a minimum of 1 is required.")
+        counted = _counted(table, sample_weight)
+        encoder = TableEncoder(get_tags(self.estimator).input_tags.sparse).fit(counted)
+        encoded = encoder.transform(table)
+        translation = translate(threat.resolve(counted), encoded, encoder.layout_)
+        translation.region.check(encoded)
+        estimator = clone(self.estimator).set_params(threat=translation.encoded)
+        self.estimator_ = estimator.fit(encoded, y, sample_weight, groups)
+        self.encoder_, self.threat_ = encoder, translation.threat
         return self
+
+    def _stated_threat(self) -> Threat:
+        if not hasattr(self.estimator, "threat"):
+            name = type(self.estimator).__name__
+            raise InputError(f"TableClassifier takes one of rhobust's estimators, not a {name}.")
+        threat = default_threat() if self.estimator.threat is None else self.estimator.threat
+        if not isinstance(threat, Threat):
+            raise InputError(f"threat must be a Threat, such as Threat(0.1), not {threat!r}.")
+        return threat
 
     @property
     def classes_(self) -> Array:
         return self.estimator_.classes_
 
     @property
-    def columns_(self) -> list[Any]:
+    def columns_(self) -> list[Hashable]:
         return self.encoder_.layout_.names
+
+    @property
+    def n_features_in_(self) -> int:
+        return len(self.columns_)
+
+    @property
+    def feature_names_in_(self) -> Array:
+        if not all(isinstance(name, str) for name in self.columns_):
+            raise AttributeError("The model was fitted on a table without column names.")
+        return np.array(self.columns_, dtype=object)
 
     @property
     def ranges_(self) -> pd.Series:
         return pd.Series(self.estimator_.ranges_[self.encoder_.layout_.starts[:-1]], self.columns_)
 
-    def _encoded(self, X: pd.DataFrame) -> Array:
-        check_is_fitted(self)
-        return self.encoder_.transform(as_table(X, self.columns_))
+    @property
+    def operating_point_(self) -> object:
+        return self.estimator_.operating_point_
 
-    def decision_function(self, X: pd.DataFrame) -> Array:
+    def decision_function(self, X: Rows) -> Array:
         """Scores, which are not probabilities: one per row for two classes, else one per row and class."""
-        encoded = self._encoded(X)
-        return self.estimator_.decision_function(encoded)
+        return self._in_chunks("decision_function", self._read(X))
 
-    def predict(self, X: pd.DataFrame) -> Array:
+    def predict(self, X: Rows) -> Array:
         """The label of highest score for each row."""
-        encoded = self._encoded(X)
-        return self.estimator_.predict(encoded)
+        return self._in_chunks("predict", self._read(X))
+
+    @available_if(_estimator_has("predict_proba"))
+    def predict_proba(self, X: Rows) -> Array:
+        """The chance of each class for rows that no attacker has changed."""
+        return self._in_chunks("predict_proba", self._read(X))
+
+    @available_if(_estimator_has("calibrate"))
+    def calibrate(self, X: Rows, y: ArrayLike, sample_weight: ArrayLike | None = None) -> Self:
+        """Fit ``predict_proba`` on rows that the model has not seen. No prediction changes."""
+        encoded = self._read(X).matrix()
+        self.estimator_.calibrate(encoded, y, sample_weight)
+        return self
+
+    def _read(self, X: Rows) -> Reading:
+        check_is_fitted(self)
+        table = X if hasattr(X, "columns") else as_frame(X)
+        if table is not X and table.shape[1] != self.n_features_in_:
+            raise InputError(
+                f"X has {table.shape[1]} features, but TableClassifier is expecting {self.n_features_in_} "
+                "features as input."
+            )
+        reading = self.encoder_.layout_.read(table if table is X else table.set_axis(self.columns_, axis=1))
+        if not reading.rows:
+            raise InputError("X has no rows.")
+        for note in reading.notes:
+            warnings.warn(note, UnseenCategoryWarning, stacklevel=3)
+        return reading
+
+    def _in_chunks(self, method: str, reading: Reading) -> Array:
+        layout = reading.layout
+        parts = chunks(reading.rows, len(layout.columns) if layout.sparse else layout.width, _CHUNK_CELLS)
+        return np.concatenate([getattr(self.estimator_, method)(reading.matrix(rows)) for rows in parts])
+
+    def __sklearn_tags__(self) -> Tags:
+        tags = super().__sklearn_tags__()
+        tags.input_tags.allow_nan = tags.input_tags.string = True
+        tags.classifier_tags = get_tags(self.estimator).classifier_tags
+        return tags
 
 
-def as_table(X: Any, names: list[Any] | None = None) -> pd.DataFrame:
-    """A DataFrame as it is, or an array as one with the given column names."""
-    if isinstance(X, pd.DataFrame):
-        return X
-    if hasattr(X, "columns"):
-        return X.to_pandas()
-    table = pd.DataFrame(X).infer_objects()
-    if names is not None and table.shape[1] != len(names):
-        raise InputError(f"X has {table.shape[1]} features, but the model was fitted on {len(names)}.")
-    return table if names is None else table.set_axis(names, axis=1)
+def _counted(table: pd.DataFrame, sample_weight: ArrayLike | None) -> pd.DataFrame:
+    """The rows that have any weight. Weights that make no sense are left to the estimator to refuse."""
+    weights = np.asarray(1 if sample_weight is None else sample_weight)
+    if weights.shape != (len(table),) or weights.all() or not weights.any():
+        return table
+    return table[weights != 0]

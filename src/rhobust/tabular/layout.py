@@ -1,53 +1,45 @@
-"""The map between a raw table and a matrix of numbers: for rows, for threats, and back for attacked rows."""
+"""The map between a raw table and a matrix of numbers, and back for attacked rows."""
 
+from collections.abc import Hashable, Iterator
 from dataclasses import dataclass, replace
 from functools import cached_property
-from typing import Any
 
 import numpy as np
 import pandas as pd
+from scipy import sparse
 
-from rhobust._utils.arrays import Array
-from rhobust._utils.errors import InputError, listing
-from rhobust.estimators import select_columns
-from rhobust.threat import Region, Threat
-from rhobust.threat.features import Features
-
-
-@dataclass(frozen=True)
-class Column:
-    """One raw column.
-
-    Attributes:
-        categories: None for a number. Otherwise one 0/1 column each; None among them is "missing".
-        fill: for a number, what stands in for a missing cell. For text, the position of the category that
-            stands in for any value not listed.
-    """
-
-    name: Any
-    fill: Any
-    categories: tuple[Any, ...] | None = None
-
-    @property
-    def width(self) -> int:
-        return 1 if self.categories is None else len(self.categories)
+from rhobust._utils.arrays import Array, Matrix, chunks, dense, is_sparse
+from rhobust._utils.frames import Rows, as_frame, select_columns
+from rhobust._utils.spellings import plain
+from rhobust.tabular.columns import Cells
+from rhobust.tabular.columns import Column as Column
 
 
 @dataclass(frozen=True)
 class Layout:
-    """The matrix holds the columns in order, and then one 0/1 column for each ``marked`` one: is it missing?"""
+    """The matrix holds the columns in order, and then one 0/1 column for each ``marked`` one: is it missing?
+
+    Attributes:
+        gaps: the marked columns that are known to have had gaps in training, so that a lie may blank them.
+        exact: whether names and categories must match to the letter, as in someone else's pipeline. In a
+            table that rhobust lays out, other spellings are recognised and the radius leaves 0/1 columns still.
+        sparse: whether the matrix is CSR.
+    """
 
     columns: tuple[Column, ...]
-    marked: tuple[Any, ...] = ()
+    marked: tuple[Hashable, ...] = ()
+    gaps: tuple[Hashable, ...] = ()
+    exact: bool = True
+    sparse: bool = False
 
     @property
-    def names(self) -> list[Any]:
+    def names(self) -> list[Hashable]:
         return [column.name for column in self.columns]
 
     @property
-    def text(self) -> list[Any]:
-        """The names of the text columns."""
-        return [column.name for column in self.columns if column.categories is not None]
+    def text(self) -> list[Hashable]:
+        """The names of the columns that do not hold numbers."""
+        return [column.name for column in self.columns if not column.numeric]
 
     @cached_property
     def starts(self) -> Array:
@@ -58,124 +50,124 @@ class Layout:
     def width(self) -> int:
         return int(self.starts[-1]) + len(self.marked)
 
-    def marking(self, table: pd.DataFrame) -> "Layout":
-        """This layout with further markers at the end, so that every missing cell of ``table`` is marked."""
-        gaps = select_columns(table, self.names).isna().any()
-        unmarked = [
-            column.name
-            for column, gap in zip(self.columns, gaps, strict=True)
-            if gap and column.name not in self.marked and None not in (column.categories or ())
-        ]
-        return replace(self, marked=(*self.marked, *unmarked))
-
-    def encode(self, table: pd.DataFrame) -> Array:
-        """The rows as numbers. Columns are matched by name."""
-        table = select_columns(table, self.names)
-        X = np.zeros((len(table), self.width))
-        for column, start in zip(self.columns, self.starts, strict=False):
-            if column.categories is None:
-                values = _numbers(table[column.name])
-                X[:, start] = np.where(np.isnan(values), column.fill, values)
-            else:
-                X[np.arange(len(table)), start + _codes(table[column.name], column)] = 1
-        X[:, self.starts[-1] :] = table[list(self.marked)].isna()
-        return X
-
-    def decode(self, table: pd.DataFrame, X: Array) -> pd.DataFrame:
-        """``table`` with the cells changed in which ``X`` differs from its encoding."""
-        changed = self.encode(table) != X
-        result = table.copy()
-        for column, start in zip(self.columns, self.starts, strict=False):
-            part = slice(start, start + column.width)
-            rows = changed[:, part].any(axis=1)
-            if not rows.any():
-                continue
-            if column.categories is None:
-                result[column.name] = np.where(rows, X[:, start], _numbers(table[column.name]))
-            else:
-                chosen = np.array([np.nan if value is None else value for value in column.categories], object)
-                values = np.where(
-                    rows, chosen[X[:, part].argmax(axis=1)], table[column.name].to_numpy(object)
-                )
-                result[column.name] = pd.Series(values, table.index).infer_objects()
-        return result
-
-    def raw_region(self, threat: Threat) -> Region:
-        """What the threat says of each raw column, lies aside."""
-        return threat.without_lies().region(len(self.columns), self.names)
-
-    def encode_threat(self, threat: Threat) -> Threat:
-        """A resolved threat on the raw columns as the same threat on the matrix."""
-        raw = self.raw_region(threat)
-        text = np.array([column.categories is not None for column in self.columns])
-        stated = Features(len(text), self.names).values(threat.budget, 0, "budget") > 0
-        if misplaced := np.flatnonzero(text & (stated | (raw.rise != raw.fall))).tolist():
-            raise InputError(
-                f"A budget or a direction needs a column of numbers, but these hold text: "
-                f"{listing(self.names[position] for position in misplaced)}. Text changes through lies."
-            )
-        widths = np.diff(self.starts)
-
-        def spread(values: Array, for_markers: Any) -> Array:
-            return np.append(np.repeat(values, widths), np.full(len(self.marked), for_markers))
-
-        def positions(flags: Array) -> list[int]:
-            return np.flatnonzero(spread(flags, False)).tolist()
-
-        starts = dict(zip(self.names, self.starts.tolist(), strict=False))
-        missing = {starts[name]: int(self.starts[-1]) + number for number, name in enumerate(self.marked)}
-        groups = []
-        for column in self.columns:
-            if column.categories is not None:
-                groups.append(list(range(starts[column.name], starts[column.name] + column.width)))
-                if None in column.categories:
-                    missing[groups[-1][0]] = groups[-1][column.categories.index(None)]
-        return Threat(
-            raw.radius,
-            threat.norm,
-            scale=spread(raw.scale * ~text, 0.0),
-            bounds=(
-                spread(np.where(text, -np.inf, raw.low), -np.inf),
-                spread(np.where(text, np.inf, raw.high), np.inf),
-            ),
-            frozen=positions(~raw.rise & ~raw.fall),
-            increase_only=positions(raw.rise & ~raw.fall),
-            decrease_only=positions(raw.fall & ~raw.rise),
-            attackers=threat.attackers,
-            flips=threat.flips,
-            binary=positions(raw.binary & ~text),
-            lies=threat.lies,
-            categories=groups,
-            missing=missing,
-        )
+    @cached_property
+    def markers(self) -> dict[int, int]:
+        """{the position of a marked column among the raw ones: that of its marker in the matrix}."""
+        place = {name: position for position, name in enumerate(self.names)}
+        return {place[name]: int(self.starts[-1]) + number for number, name in enumerate(self.marked)}
 
     def encoded_names(self) -> list[str]:
         """A name for each column of the matrix."""
-        names = [
-            str(column.name)
-            if column.categories is None
-            else f"{column.name}={'missing' if value is None else value}"
-            for column in self.columns
-            for value in column.categories or [None]
-        ]
+        names = [name for column in self.columns for name in column.encoded_names()]
         return names + [f"{name} is missing" for name in self.marked]
 
+    def read(self, X: Rows) -> "Reading":
+        """The cells of this layout's columns, which are matched by name."""
+        table = as_frame(X, self.names)
+        table = select_columns(table, self._names_in(table))
+        parts = zip(self.columns, table.items(), strict=True)
+        return Reading(self, [column.read(cells, self.exact) for column, (_, cells) in parts], len(table))
 
-def _numbers(cells: pd.Series) -> Array:
-    if cells.dtype == float and not np.isinf(values := cells.to_numpy()).any():
-        return values
-    values = pd.to_numeric(cells, errors="coerce").to_numpy(dtype=float, na_value=np.nan)
-    for row in np.flatnonzero(~np.isfinite(values) & cells.notna().to_numpy()):
-        raise InputError(
-            f"Column {cells.name!r} must hold finite numbers, but row {row} (counting from 0) holds "
-            f"{listing([cells.iloc[row]])}. Mend the cell, or leave it empty."
-        )
-    return values
+    def _names_in(self, table: pd.DataFrame) -> list[Hashable]:
+        """What the table calls each column. A model that was fitted on an array goes by position."""
+        names, present = self.names, set(table.columns)
+        if present.issuperset(names):
+            return names
+        if names == list(range(table.shape[1])):
+            return list(table.columns)
+        others = {} if self.exact else {plain(str(name)): name for name in present.difference(names)}
+        return [name if name in present else others.pop(plain(str(name)), name) for name in names]
+
+    def marking(self, X: Rows) -> "Layout":
+        """This layout with further markers at the end, so that every missing number of ``X`` is marked."""
+        table = as_frame(X, self.names)
+        table = select_columns(table, self._names_in(table))
+        unmarked = [
+            column.name
+            for column, (_, cells) in zip(self.columns, table.items(), strict=True)
+            if column.single
+            and column.name not in self.marked
+            and np.isnan(column.read(cells, self.exact).values).any()
+        ]
+        return replace(self, marked=(*self.marked, *unmarked))
+
+    def encode(self, X: Rows) -> Matrix:
+        """The rows as numbers."""
+        return self.read(X).matrix()
+
+    def decode(self, table: pd.DataFrame, X: Matrix) -> pd.DataFrame:
+        """``table`` with the cells changed in which ``X`` differs from its encoding."""
+        before = self.encode(table)
+        if is_sparse(X) or is_sparse(before):
+            X, before = sparse.csc_array(X), sparse.csc_array(before)
+        changed = before != X
+        result = table.copy()
+        for position, (column, name) in enumerate(zip(self.columns, self._names_in(table), strict=True)):
+            own = slice(self.starts[position], self.starts[position + 1])
+            marker = [self.markers[position]] if position in self.markers else []
+            rows = np.flatnonzero(changed[:, own].sum(axis=1) + changed[:, marker].sum(axis=1))
+            if not len(rows):
+                continue
+            values = X[:, own][rows]
+            if marker:
+                values = np.where(dense(X[:, marker][rows]) != 0, np.nan, dense(values))
+            result[name] = column.write(table[name], rows, values, self.exact)
+        return result
 
 
-def _codes(cells: pd.Series, column: Column) -> Array:
-    assert column.categories is not None
-    position = {value: number for number, value in enumerate(column.categories)}
-    codes, values = pd.factorize(cells)  # -1 where missing
-    lookup = [position.get(value, position.get(str(value), column.fill)) for value in values]
-    return np.array([*lookup, position.get(None, column.fill)])[codes]
+@dataclass(frozen=True, eq=False)
+class Reading:
+    """A table whose cells have been read, from which any of its rows can be encoded."""
+
+    layout: Layout
+    cells: list[Cells]
+    rows: int
+
+    @property
+    def notes(self) -> list[str]:
+        """A sentence for each column with categories that the layout has no place for."""
+        return [cells.note for cells in self.cells if cells.note]
+
+    def matrix(self, rows: slice | None = None) -> Matrix:
+        """Some of the rows, or all, as numbers."""
+        rows = slice(0, self.rows) if rows is None else rows
+        if self.layout.sparse:
+            return self._sparse(rows)
+        X = np.zeros((rows.stop - rows.start, self.layout.width))
+        for part in chunks(*X.shape, cells=max(1 << 18, 1024 * X.shape[1])):  # stays in the cache
+            block, these = X[part], slice(rows.start + part.start, rows.start + part.stop)
+            for columns, values in self._entries(these):
+                block[slice(None) if np.isscalar(columns) else np.arange(len(block)), columns] = values
+            for start, words in self._words(these):
+                block[:, start : start + words.shape[1]] = words.toarray()
+        return X
+
+    def _sparse(self, rows: slice) -> Matrix:
+        layout, count = self.layout, rows.stop - rows.start
+        per_row = sum(column.words is None for column in layout.columns) + len(layout.marked)
+        indices, data = np.empty((count, per_row), dtype=np.int32), np.empty((count, per_row))
+        for slot, (columns, values) in enumerate(self._entries(rows)):
+            indices[:, slot], data[:, slot] = columns, values
+        row_starts = np.arange(count + 1, dtype=np.int32 if data.size < 2**31 else np.int64) * per_row
+        X = sparse.csr_array((data.ravel(), indices.ravel(), row_starts), (count, layout.width))
+        X.eliminate_zeros()
+        for start, words in self._words(rows):
+            X = X + sparse.csr_array((words.data, words.indices + start, words.indptr), X.shape)
+        return X
+
+    def _entries(self, rows: slice) -> Iterator[tuple[int | Array, Array | float]]:
+        """The one cell that each column or marker sets in each row, from left to right: where, and to what."""
+        layout = self.layout
+        for column, start, cells in zip(layout.columns, layout.starts.tolist(), self.cells, strict=False):
+            if column.single:
+                yield start, np.where(np.isnan(cells.values[rows]), column.fill, cells.values[rows])
+            elif column.categories is not None:
+                yield start + cells.values[rows], 1.0
+        for position, marker in layout.markers.items():
+            yield marker, np.isnan(self.cells[position].values[rows])
+
+    def _words(self, rows: slice) -> Iterator[tuple[int, Matrix]]:
+        layout = self.layout
+        for column, start, cells in zip(layout.columns, layout.starts.tolist(), self.cells, strict=False):
+            if column.words is not None:
+                yield start, cells.values[rows]

@@ -30,7 +30,7 @@ class ConflictGraph:
     a_moves: Array
     b_moves: Array
 
-    def touching(self, most_per_row: int) -> tuple[Array, Array, bool]:
+    def edges(self, most_per_row: int) -> tuple[Array, Array, bool]:
         """Pairs (i, j) whose regions touch, and whether that is all of them.
 
         Rows with too many partners may all have the same nearest ones, such as the copies of one row. So half

@@ -1,14 +1,14 @@
 """A threat laid out over the columns of one matrix: numbers only."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Hashable, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
-from typing import Any
 
 import numpy as np
 
-from rhobust._utils.arrays import Array, Matrix, chunks, column_extremes, dense, is_sparse, namespace
+from rhobust._utils.arrays import Array, Matrix, column_extremes, dense, is_sparse, namespace
 from rhobust._utils.errors import InputError
+from rhobust.threat.profile import Kind, column_kinds
 
 
 @dataclass(frozen=True, eq=False)
@@ -50,7 +50,7 @@ class Region:
     groups: tuple[Array, ...]
     stepped: Array
     blank: Array
-    names: Sequence[Any] | None = None
+    names: Sequence[Hashable] | None = None
 
     @property
     def discrete(self) -> bool:
@@ -84,7 +84,7 @@ class Region:
         """The ``stepping`` features, and the values that a lie can give them in each dense row: down, and up.
 
         A value is NaN where the direction or the bounds forbid it. A missing whole number takes no step. A
-        missing 0/1 feature can take both, and its ``absent`` column then turns 0.
+        missing 0/1 feature can take both if its ``absent`` column is its own, and that then turns 0.
         """
         features = self.stepping
         values, zero_one, absent = (
@@ -93,11 +93,13 @@ class Region:
             self.absent[features],
         )
         missing = (X[:, absent] != 0) & (absent >= 0)
+        markers, users = np.unique(self.absent[self.absent >= 0], return_counts=True)
+        fillable = zero_one & np.isin(absent, markers[users == 1])
         down, up = np.where(zero_one, 0.0, values - 1), np.where(zero_one, 1.0, values + 1)
 
         def allowed(new: Array, direction: Array, changes: Array) -> Array:
             inside = (self.low[features] <= new) & (new <= self.high[features])
-            return np.where(direction[features] & inside & np.where(missing, zero_one, changes), new, np.nan)
+            return np.where(direction[features] & inside & np.where(missing, fillable, changes), new, np.nan)
 
         return features, allowed(down, self.fall, down < values), allowed(up, self.rise, up > values)
 
@@ -147,12 +149,11 @@ class Region:
     def check(self, X: Matrix) -> None:
         """Refuse NumPy or sparse rows that lie outside the bounds, or that flips or lies make no sense of."""
         self.check_bounds(X, lambda row: f"Row {row} (counting from 0)")
-        if self.flips:
-            for feature in np.flatnonzero(self.binary & ~zero_one_columns(X)).tolist():
-                raise InputError(
-                    f"Flips need features that are 0 or 1, and {self.name(feature)} holds other values. "
-                    "Freeze it, or list the features that flip in `binary`."
-                )
+        if self.flips and (unfit := self.binary & ~zero_one_columns(X)).any():
+            raise InputError(
+                f"Flips need features that are 0 or 1, and {self.name(unfit.argmax())} holds other values. "
+                "Freeze it, or list the features that flip in `binary`."
+            )
         for group in self.groups if self.lies else ():
             block = X[:, group]
             if not zero_one_columns(block).all() or block.sum(axis=1).max() > 1:
@@ -172,7 +173,8 @@ class Region:
             outside = (values < low[feature]) | (values > high[feature])
             if self.absent[feature] >= 0:
                 outside &= dense(X[:, [self.absent[feature]]]).ravel() == 0
-            for row in np.flatnonzero(outside).tolist():
+            if outside.any():
+                row = int(outside.argmax())
                 raise InputError(
                     f"{place(row)} lies outside the bounds: {self.name(feature)} is "
                     f"{values[row]:g}, not in [{self.low[feature]:g}, {self.high[feature]:g}]. "
@@ -181,14 +183,5 @@ class Region:
 
 
 def zero_one_columns(X: Matrix) -> Array:
-    """Which columns hold nothing but 0 and 1."""
-    fits = np.ones(X.shape[1], dtype=bool)
-    if is_sparse(X):
-        X = X.tocsr()
-        fits[X.indices[(X.data != 0) & (X.data != 1)]] = False
-        return fits
-    for rows in chunks(*X.shape):
-        fits &= ((X[rows] == 0) | (X[rows] == 1)).all(axis=0)
-        if not fits.any():
-            break
-    return fits
+    """Which columns hold nothing but 0 and 1, missing cells aside."""
+    return column_kinds(X.tocsr() if is_sparse(X) else X) <= Kind.ZERO_ONE

@@ -1,65 +1,84 @@
 """A threat as a person states it."""
 
 import math
+import sys
 import warnings
-from collections.abc import Sequence
+from collections.abc import Hashable, Iterable, Mapping, Sequence
+from dataclasses import replace
 from numbers import Integral, Real
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from rhobust._utils.arrays import Array, column_extremes, column_moments, is_sparse
-from rhobust._utils.errors import InputError, choices, listing
+from rhobust._utils.arrays import Array
+from rhobust._utils.errors import InputError, choices
 from rhobust._utils.parameters import Parameters
-from rhobust.threat.features import Features, as_list
-from rhobust.threat.region import Region, zero_one_columns
+from rhobust.threat.features import Features, PerFeature, Selection, as_list
+from rhobust.threat.profile import Kind, Observed, Profile
+from rhobust.threat.region import Region
+from rhobust.threat.terms import NOTHING_TO_FLIP, Terms
 
-_MEASURED = ("range", "std")
+if TYPE_CHECKING:
+    from rhobust._utils.frames import Rows
+
+#: What ``threat=None`` means to an estimator, as a share of each feature's range.
+DEFAULT_RADIUS = 0.02
+_MEASURES = ("range", "std")
+_SELECTIONS = ("frozen", "increase_only", "decrease_only", "attackers", "binary")
 
 
 class Threat(Parameters):
     """What the attacker may do: turn x into x + scale·δ with ‖δ‖ ≤ radius, and flip or lie.
 
-    Features are named by position or by column name.
+    Features are named by position or by column name. Threats compare by value, and an assignment is checked
+    as the constructor's arguments are.
 
     Args:
         radius: the size of δ. May be left out if ``budget``, ``flips`` or ``lies`` is given.
         norm: 1, 2, "inf", or any p ≥ 1.
         scale: None (the data's own units), "range", "std", or a value per feature. Features that a
-            mapping leaves out keep their own units.
+            mapping leaves out keep their own units. "range" and "std" leave 0/1 features still.
         bounds: (low, high), each a number, None or a value per feature; or {feature: (low, high)}.
             Nothing is clipped unless bounds are given.
         frozen: features that cannot change.
         increase_only, decrease_only: features that change in one direction only.
         attackers: the labels whose rows may change. None is all.
         budget: {feature: how far it can move, in its own units}, in place of radius·scale.
-        flips: how many 0/1 features may be flipped. These do not also move continuously.
-        binary: the features that flip. By default, those that hold only 0 and 1 in training.
-        lies: how many text columns may be misreported. Without lies, text columns are frozen.
+        flips: how many 0/1 features, or words of a message, may be flipped.
+        binary: the features that flip, and that the radius leaves still. By default, flips take those that
+            hold only 0 and 1 in training.
+        lies: how many columns may be misreported: text as another category or as blank, a 0/1 column as
+            the other value, a whole number that has a budget by one step, a column with gaps as blank.
         categories: for an encoded matrix, the groups of one-hot columns that each stand for a text column.
         missing: for an encoded matrix, {feature: the 0/1 column that marks it as missing}.
+        profile: what the training rows held. ``resolve`` sets it.
 
     >>> Threat(0.1, scale="range").resolve([[0, 10], [2, 50]]).scale.tolist()
     [2.0, 40.0]
     """
+
+    profile: Profile | None = None
 
     def __init__(
         self,
         radius: float | None = None,
         norm: float | str = "inf",
         *,
-        scale: Any = None,
-        bounds: Any = None,
-        frozen: Any = (),
-        increase_only: Any = (),
-        decrease_only: Any = (),
-        attackers: Any = None,
-        budget: Any = None,
+        scale: PerFeature = None,
+        bounds: tuple[PerFeature, PerFeature]
+        | Mapping[Hashable, tuple[float | None, float | None]]
+        | None = None,
+        frozen: Selection = (),
+        increase_only: Selection = (),
+        decrease_only: Selection = (),
+        attackers: Selection = None,
+        budget: PerFeature = None,
         flips: int = 0,
-        binary: Any = None,
+        binary: Selection = None,
         lies: int = 0,
-        categories: Any = (),
-        missing: Any = None,
+        categories: Iterable[Selection] = (),
+        missing: Mapping[Hashable, Hashable] | None = None,
+        profile: Profile | None = None,
     ) -> None:
         self.radius = radius
         self.norm = norm
@@ -75,30 +94,69 @@ class Threat(Parameters):
         self.lies = lies
         self.categories = categories
         self.missing = missing
+        self.profile = profile
         self._validate()
 
     def _validate(self) -> None:
         for name, count in (("flips", self.flips), ("lies", self.lies)):
-            if not isinstance(count, Integral) or count < 0:
+            if not isinstance(count, Integral) or not 0 <= int(count) <= sys.maxsize:
                 raise InputError(f"{name} must be a whole number, at least 0, not {count!r}.")
         if self.radius is None and not (self.flips or self.lies or self.budget is not None):
             raise InputError("A threat needs a radius, a budget, flips or lies.")
-        if self.radius is not None and not (isinstance(self.radius, Real) and 0 <= self.radius < math.inf):
-            raise InputError(
-                f"The radius must be a finite number and not negative, but it is {self.radius!r}."
-            )
-        if isinstance(self.scale, str) and self.scale not in _MEASURED:
+        radius = 0 if self.radius is None else self.radius
+        if not (isinstance(radius, Real) and 0 <= radius < 1e308):
+            raise InputError(f"The radius must be a finite number and not negative, but it is {radius!r}.")
+        if isinstance(self.scale, str) and self.scale not in _MEASURES:
             raise InputError(
                 f"Unknown scale {self.scale!r}. Use 'range', 'std', None or a value per feature."
             )
+        if self.scale is not None and self.radius is None:
+            raise InputError("A scale gives the units of the radius, and there is no radius. Give one.")
+        if self.attackers is not None and not as_list(self.attackers):
+            raise InputError("attackers is empty, so no row could change. Name a label, or leave it out.")
         exponent(self.norm)
+
+    def __setattr__(self, name: str, value: object) -> None:
+        if "profile" in vars(self):  # the constructor is done
+            self.set_params(**{name: value})
+        else:
+            super().__setattr__(name, value)
+
+    def __eq__(self, other: object) -> bool:
+        return self._key() == other._key() if isinstance(other, Threat) else NotImplemented
+
+    def __hash__(self) -> int:
+        return hash(self._key())
+
+    def __repr__(self) -> str:
+        return super().__repr__() if self.profile is None else repr(self.replace(profile=None))
+
+    def _key(self) -> Hashable:
+        """The arguments by value. The profile counts only where flips or lies go by it."""
+        values = self.get_params() | {"norm": self.p, "profile": None}
+        if self.profile is not None and (self.flips or self.lies):
+            values["profile"] = (self.profile.kinds, list(self.profile.gaps), self.profile.names)
+        for name in _SELECTIONS:
+            items = as_list(values[name])
+            if values[name] is not None and np.asarray(items).dtype != bool:  # flags go by their order
+                values[name] = frozenset(items)
+        return _hashable(values)
 
     @property
     def p(self) -> float:
         """The norm's exponent as a number."""
         return exponent(self.norm)
 
-    def movers(self, classes: Sequence[Any] | Array) -> Array:
+    @property
+    def dial(self) -> str:
+        """Which of "radius", "flips" and "lies" says how strong the attacker is. ``at`` turns it."""
+        if self.radius or self.budget is not None:
+            return "radius"
+        if self.flips:
+            return "flips"
+        return "lies" if self.radius is None else "radius"
+
+    def movers(self, classes: Sequence[Hashable] | Array) -> Array:
         """For each class, whether its rows may change."""
         known = np.asarray(classes).tolist()
         if self.attackers is None:
@@ -109,49 +167,73 @@ class Threat(Parameters):
                 raise InputError(f"The attacker {label!r} is not a class. {choices(label, known)}")
         return np.array([label in attackers for label in known])
 
-    def resolve(self, X: Any) -> "Threat":
-        """This threat with "range", "std" and the features that flip measured on the training rows ``X``.
+    def resolve(self, X: "Rows") -> "Threat":
+        """This threat with all that it needs to know of the training rows ``X``.
 
-        A feature that is constant there gets scale 0, and a warning names it. For a DataFrame the result
-        goes by column name, and missing cells and text columns are left out of the measurement.
+        That is the scale for "range" and "std", and which features are 0/1, are whole or have gaps. Missing
+        cells are left out of the measurement. A feature that is constant gets scale 0, and a warning names it.
+        For a DataFrame the result goes by column name. What has been measured before is not measured again.
         """
-        changes: dict[str, Any] = {}
-        measured = isinstance(self.scale, str)
-        if not measured and not (self.flips and self.binary is None):
-            return self.replace()
-        table = hasattr(X, "columns")
-        if table:
-            X = X.select_dtypes(["number", "bool"]).astype(float)
-        elif not is_sparse(X):
-            X = np.asarray(X)
-            X = X.reshape(len(X), -1)
-        names = np.array(X.columns, dtype=object) if table else np.arange(X.shape[1])
-        if self.flips and self.binary is None:
-            changes["binary"] = names[zero_one_columns(X.fillna(0).to_numpy() if table else X)].tolist()
-            if not changes["binary"]:
-                raise InputError("Flips need features that hold only 0 and 1, and there are none.")
-        if measured:
-            changes["scale"] = scale = _measure(X, self.scale)
-            constant = names[np.asarray(scale) == 0].tolist()
-            if constant and self.radius:
-                warnings.warn(
-                    f"Constant in the training rows, so scale={self.scale!r} lets them not move: "
-                    f"{'' if table else 'the features at positions (from 0) '}{listing(constant)}. "
-                    "A model that rhobust fits on these rows puts no weight on them.",
-                    stacklevel=2,
-                )
-        return self.replace(**changes)
+        before = () if self.profile is None else self.profile.measured
+        if self.profile is not None and before and not isinstance(self.scale, str):
+            return self._knowing(self.profile)
+        observed = Observed.of(X)
+        profile = observed.profile(self.missing)
+        if not isinstance(self.scale, str):
+            return self._knowing(profile)
+        spread = observed.spread(self.scale)
+        constant = (spread == 0) & (profile.kinds != Kind.TEXT)
+        if constant.any() and self.radius:
+            warnings.warn(
+                f"Constant in the training rows, so scale={self.scale!r} lets them not move: "
+                f"{observed.features.listing(constant)}. "
+                "A model that rhobust fits on these rows puts no weight on them.",
+                stacklevel=2,
+            )
+        afresh = self.replace(binary=None) if "binary" in before else self
+        return afresh._knowing(profile).scaled(spread)
 
-    def at(self, radius: float) -> "Threat":
-        """This threat at another radius, with the budgets grown or shrunk alike."""
+    def _knowing(self, profile: Profile) -> "Threat":
+        """This threat with ``profile``, and with ``binary`` filled in from it if flips need that."""
+        if not self.flips or self.binary is not None:
+            return self.replace(profile=profile)
+        if not (profile.zero_one.any() or Kind.TEXT in profile.kinds):  # text may turn out to be messages
+            raise InputError(NOTHING_TO_FLIP)
+        binary = Features(len(profile.kinds), profile.names).chosen(profile.zero_one)
+        return self.replace(binary=binary, profile=replace(profile, measured=(*profile.measured, "binary")))
+
+    def scaled(self, spread: Array) -> "Threat":
+        """This threat in units of ``spread``, which was measured on the rows of its profile.
+
+        A share of its spread means nothing to text or to a 0/1 feature, so those stay still.
+        """
+        profile = self.profile
+        if profile is None:
+            return self.replace(scale=spread)
+        scale = np.where(profile.zero_one | (profile.kinds == Kind.TEXT), 0.0, spread)
+        if profile.names is not None:
+            import pandas as pd
+
+            scale = pd.Series(scale, profile.names)[profile.kinds != Kind.TEXT]
+        return self.replace(scale=scale, profile=replace(profile, measured=(*profile.measured, "scale")))
+
+    def at(self, strength: float) -> "Threat":
+        """This threat at another radius, with the budgets grown or shrunk alike.
+
+        For a threat of flips or lies alone, ``strength`` is their number.
+        """
+        if self.dial != "radius":
+            count = int(strength) if math.isfinite(strength) and strength % 1 == 0 else strength
+            nothing_left = {} if count else {"radius": 0}
+            return self.replace(**{self.dial: count}, **nothing_left)
         if self.budget is None:
-            return self.replace(radius=radius)
-        factor = radius / (self.radius or 1)
-        by_name = hasattr(self.budget, "items")
-        budget = (
-            {k: v * factor for k, v in self.budget.items()} if by_name else np.multiply(self.budget, factor)
-        )
-        return self.replace(radius=radius if self.radius else None, budget=budget)
+            return self.replace(radius=strength)
+        factor = strength / (self.radius or 1)
+        if isinstance(self.budget, Mapping):
+            budget = {name: None if size is None else size * factor for name, size in self.budget.items()}
+        else:
+            budget = np.multiply(self.budget, factor)
+        return self.replace(radius=strength if self.radius else self.radius, budget=budget)
 
     def without_lies(self) -> "Threat":
         """The rest of this threat."""
@@ -166,104 +248,42 @@ class Threat(Parameters):
             )
 
     def check_resolved(self) -> None:
-        """Refuse a threat that would have to be measured on whatever rows come along."""
-        if isinstance(self.scale, str) or (self.flips and self.binary is None and self.radius):
-            what = f"scale={self.scale!r}" if isinstance(self.scale, str) else "Which features flip"
+        """Refuse a scale that would have to be measured on whatever rows come along."""
+        if isinstance(self.scale, str):
             raise InputError(
-                f"{what} must be measured on the training rows, never on test rows. "
+                f"scale={self.scale!r} must be measured on the training rows, never on test rows. "
                 "Pass the result of Threat.resolve: threat.resolve(X_train)."
             )
 
-    def region(self, shape: int | Sequence[int], names: Sequence[Any] | None = None) -> Region:
-        """This threat laid out over rows of the given shape, flattened. It must be resolved."""
+    def terms(self, shape: int | Sequence[int], names: Iterable[Hashable] | None = None) -> Terms:
+        """What this threat says of each feature of rows of the given shape. It must be resolved."""
         self.check_resolved()
-        features = Features(shape, names)
-        frozen = features.mask(self.frozen, "frozen")
-        rise = ~frozen & ~features.mask(self.decrease_only, "decrease_only")
-        fall = ~frozen & ~features.mask(self.increase_only, "increase_only")
-        absent = np.full(features.count, -1)
-        still = ~rise & ~fall
-        for feature, marker in (self.missing or {}).items():
-            absent[features.position(feature, "missing")] = features.position(marker, "missing")
-        still[absent[absent >= 0]] = True
-        groups = [np.flatnonzero(features.mask(group, "categories")) for group in self.categories]
-        if self.lies and not groups:
-            raise InputError(
-                "Lies misreport text columns, and there are none. Use TableClassifier on a table with text, "
-                "or list the groups of one-hot columns in `categories`."
-            )
-        for group in groups:
-            still[group] = True
-        binary = np.zeros(features.count, dtype=bool)
-        if self.flips:
-            binary = ~still if self.binary is None else ~still & features.mask(self.binary, "binary")
-        radius, scale = self._sizes(features)
-        low, high = self._bounds(features)
-        return Region(
-            radius=radius,
-            p=self.p,
-            scale=np.where(still | binary, 0.0, scale),
-            low=low,
-            high=high,
-            rise=rise,
-            fall=fall,
-            absent=absent,
-            zero_one=binary,
-            flips=int(self.flips),
-            binary=binary,
-            lies=int(self.lies),
-            groups=tuple(group for group in groups if not frozen[group].all()),
-            stepped=np.zeros(features.count, dtype=bool),
-            blank=np.full(features.count, np.nan),
-            names=features.names,
-        )
+        return Terms.of(self, Features(shape, names))
 
-    def _sizes(self, features: Features) -> tuple[float, Array]:
-        radius, scale = float(self.radius or 0), features.values(self.scale, 1, "scale")
-        if self.radius is None or (radius == 0 and self.budget is not None):
-            radius, scale = float(self.budget is not None), np.zeros(features.count)
-        if self.budget is not None:
-            budget = features.values(self.budget, math.inf, "budget")
-            left_out = np.isfinite(features.values(self.budget, 0, "budget")) & np.isinf(budget)
-            scale = np.where(left_out, scale, budget / radius)
-        if not np.all((scale >= 0) & np.isfinite(scale)):
-            raise InputError("Every scale and budget must be a finite number and not negative.")
-        return radius, scale
-
-    def _bounds(self, features: Features) -> tuple[Array, Array]:
-        given: Any = (None, None) if self.bounds is None else self.bounds
-        try:
-            if hasattr(given, "items"):
-                pairs = {feature: (low, high) for feature, (low, high) in given.items()}
-                given = [{feature: pair[side] for feature, pair in pairs.items()} for side in (0, 1)]
-            lows, highs = given
-        except (TypeError, ValueError):
-            raise InputError("bounds must be (low, high), or {feature: (low, high)}.") from None
-        low, high = features.values(lows, -math.inf, "bounds"), features.values(highs, math.inf, "bounds")
-        for feature in np.flatnonzero(low > high):
-            raise InputError(f"The lower bound {low[feature]:g} is above the upper bound {high[feature]:g}.")
-        return low, high
+    def region(self, shape: int | Sequence[int], names: Iterable[Hashable] | None = None) -> Region:
+        """This threat laid out over rows of the given shape, flattened. It must be resolved."""
+        return self.terms(shape, names).region()
 
 
 def default_threat() -> Threat:
     """What ``threat=None`` means to an estimator: ℓ∞, with 2% of each feature's range."""
-    return Threat(0.02, scale="range")
+    return Threat(DEFAULT_RADIUS, scale="range")
 
 
 def exponent(norm: float | str) -> float:
     """p from 1, 2, "inf", "l2", "linf" and the like."""
     try:
         p = float(norm.lower().removeprefix("l") if isinstance(norm, str) else norm)
-    except (TypeError, ValueError):
+    except (TypeError, ValueError, OverflowError):
         p = math.nan
     if not p >= 1:
         raise InputError(f"The norm must be 1, 2, 'inf' or any number of at least 1, not {norm!r}.")
     return p
 
 
-def _measure(X: Any, how: str) -> Any:
-    if hasattr(X, "columns"):
-        varies = X.max() > X.min()
-        return (X.max() - X.min() if how == "range" else X.std(ddof=0)).where(varies, 0.0)
-    low, high = column_extremes(X)
-    return high - low if how == "range" else np.where(high > low, column_moments(X)[1], 0.0)
+def _hashable(value: Any) -> Hashable:
+    """``value`` with arrays, lists and mappings as tuples and sets of their contents."""
+    if hasattr(value, "items"):
+        return frozenset((key, _hashable(item)) for key, item in value.items())
+    value = value.tolist() if hasattr(value, "tolist") else value
+    return tuple(map(_hashable, value)) if isinstance(value, list | tuple | range) else value

@@ -89,7 +89,14 @@ class Assessment:
         """What the threat means for each feature."""
         threat = self.report.threat
         if layout := getattr(getattr(self.model, "encoder_", None), "layout_", None):
-            return allowances(threat, layout.raw_region(threat), self.features, layout.text)
+            return allowances(
+                threat,
+                threat.replace(lies=0, flips=0, radius=threat.radius or 0).region(
+                    len(layout.names), layout.names
+                ),
+                self.features,
+                layout.text,
+            )
         return allowances(threat, threat.region(len(self.features), self.model.columns_), self.features, [])
 
     @property

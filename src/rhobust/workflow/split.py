@@ -7,8 +7,7 @@ import pandas as pd
 
 from rhobust._utils.arrays import Array, is_sparse
 from rhobust._utils.errors import InputError
-from rhobust.tabular.classifier import as_table
-from rhobust.tabular.encoder import with_numbers
+from rhobust._utils.frames import as_frame, with_numbers
 
 #: How far, as a share of the size asked for, a split may miss it in order to keep rows together.
 TOLERANCE = 0.2
@@ -82,7 +81,7 @@ def folds(
 def rows_of(X: Any) -> Any:
     """X as something that rows can be taken from: a pandas DataFrame, a CSR matrix or an array."""
     if hasattr(X, "columns"):
-        return with_numbers(as_table(X))
+        return with_numbers(as_frame(X))
     return X.tocsr() if is_sparse(X) else np.asarray(X)
 
 
