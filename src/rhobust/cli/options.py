@@ -63,36 +63,45 @@ class ThreatOptions:
     attacker: Annotated[
         list[str] | None, Option(metavar="LABEL", help="A class that attacks. Default: all.")
     ] = None
-    flips: Annotated[int | None, Option(metavar="K", help="Up to K 0/1 features may flip.")] = None
-    lies: Annotated[int | None, Option(metavar="K", help="Up to K text columns may be misreported.")] = None
+    flips: Annotated[int | None, Option(metavar="K", help="Up to K 0/1 features or words may flip.")] = None
+    lies: Annotated[
+        int | None,
+        Option(metavar="K", help="Up to K columns that the radius cannot move may be misreported."),
+    ] = None
     threat: Annotated[
         Path | None, Option(metavar="FILE.toml", help="All of these in a file; options add to it.")
     ] = None
 
     def settings(self) -> dict[str, Any]:
         """The threat file's settings, with the options on top."""
-        from rhobust.io.threats import read_settings
+        from rhobust.io.threats import merged, read_settings
 
-        settings = read_settings(self.threat) if self.threat else {}
-        given = {
-            **{
-                key: getattr(self, key)
-                for key in ("radius", "norm", "flips", "lies", "increase_only", "decrease_only")
-            },
+        options = {
+            "radius": self.radius,
+            "norm": self.norm,
+            "budget": _once(self.budget, "--budget") and pairs(self.budget, "--budget amount=500"),
             "frozen": self.freeze,
+            "increase_only": self.increase_only,
+            "decrease_only": self.decrease_only,
+            "bounds": _once(self.bounds, "--bounds"),
             "attackers": self.attacker,
-            "budget": pairs(self.budget, "--budget amount=500") or None,
-            "bounds": dict(text.rpartition("=")[::2] for text in self.bounds or ()) or None,
+            "flips": self.flips,
+            "lies": self.lies,
         }
-        for key, value in given.items():
-            before = settings.get(key)
-            if isinstance(value, dict) and before is not None:
-                settings[key] = (before if isinstance(before, dict) else {"": before}) | value
-            elif isinstance(value, list) and before is not None:
-                settings[key] = [*(before if isinstance(before, list) else [before]), *value]
-            elif value is not None:
-                settings[key] = value
-        return settings
+        given = {key: value for key, value in options.items() if value not in (None, [], {})}
+        return merged(read_settings(self.threat) if self.threat else {}, given)
+
+
+def _once(texts: list[str] | None, option: str) -> dict[str, str]:
+    """[COLUMN=]VALUE options by column. Two for one column are refused."""
+    values: dict[str, str] = {}
+    for text in texts or ():
+        name, _, value = text.rpartition("=")
+        if values.setdefault(name.strip(), value) != value:
+            raise InputError(
+                f"{option} {text} contradicts an earlier {option}, {values[name.strip()]}. Keep one."
+            )
+    return values
 
 
 def pairs(texts: list[str] | None, example: str) -> dict[str, str]:

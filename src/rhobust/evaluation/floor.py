@@ -16,8 +16,8 @@ from rhobust._utils.labels import label_vector
 from rhobust.models.base import Case
 from rhobust.tabular.encoder import TableEncoder
 from rhobust.tabular.layout import Column
-from rhobust.tabular.translation import translate
-from rhobust.threat import Region, Threat
+from rhobust.tabular.translation import Translation, translate
+from rhobust.threat import Threat
 from rhobust.threat.conflicts import ConflictGraph
 
 MAX_PAIRS = 10_000_000
@@ -39,6 +39,7 @@ class Floor:
         pairs: (k, 2) positions of differently labelled rows that the attacker can turn into one input.
             No row is in two pairs, so error is k/rows. They often expose bad labels.
         touching: how many such pairs were found in all, counting rows as often as they occur.
+        translation: from ``error_floor``, what the threat meant for each column.
     """
 
     error: float
@@ -46,6 +47,7 @@ class Floor:
     rows: int
     touching: int
     pairs: Array = field(repr=False)
+    translation: Translation | None = field(default=None, repr=False)
 
     def __str__(self) -> str:
         if not self.error:
@@ -74,12 +76,13 @@ def error_floor(X: Rows, y: ArrayLike, threat: Threat, *, max_pairs: int = MAX_P
     0.25
     """
     threat.check_continuous()
-    X, region = _table_rows(X, threat) if _is_table(X) else _plain_rows(X, threat)
-    region.check(X)
+    X, translation = _table_rows(X, threat) if _is_table(X) else _plain_rows(X, threat)
+    translation.region.check(X)
     labels, classes = pd.factorize(label_vector(y, X.shape[0]))
     if labels.min() < 0:
         raise InputError(f"Row {labels.argmin()} (counting from 0) has no label.")
-    return floor_of(Case(X, labels, region, threat.movers(classes)), max_pairs)
+    floor = floor_of(Case(X, labels, translation.region, threat.movers(classes)), max_pairs)
+    return replace(floor, translation=translation)
 
 
 def floor_of(case: Case, max_pairs: int = MAX_PAIRS) -> Floor:
@@ -127,13 +130,13 @@ def _is_table(X: Rows) -> bool:
     return cells.ndim == 2 and (cells.dtype.kind not in "biuf" or bool(np.isnan(cells).any()))
 
 
-def _plain_rows(X: Rows, threat: Threat) -> tuple[Matrix, Region]:
+def _plain_rows(X: Rows, threat: Threat) -> tuple[Matrix, Translation]:
     shape = None if is_sparse(X) or np.ndim(X) < 3 else np.shape(X)[1:]
     matrix = as_matrix(X if shape is None else np.reshape(X, (len(X), -1)))
-    return matrix, translate(threat.resolve(matrix), matrix, shape=shape).region
+    return matrix, translate(threat.resolve(matrix), matrix, shape=shape)
 
 
-def _table_rows(X: Rows, threat: Threat) -> tuple[Matrix, Region]:
+def _table_rows(X: Rows, threat: Threat) -> tuple[Matrix, Translation]:
     """Text cannot move, so all that matters is whether two cells are the same: it becomes one column of codes."""
     table = with_numbers(as_frame(X))
     if table.empty:
@@ -142,11 +145,11 @@ def _table_rows(X: Rows, threat: Threat) -> tuple[Matrix, Region]:
     columns = [column if column.single else Column(column.name, 0, (None,)) for column in layout.columns]
     layout = replace(layout, columns=tuple(columns), sparse=False)
     matrix = layout.encode(table)
-    region = translate(threat.resolve(table), matrix, layout).region
+    translation = translate(threat.resolve(table), matrix, layout)
     for position, column in enumerate(columns):
         if not column.single:
             matrix[:, position] = distinct(table[column.name])[0]
-    return matrix, region
+    return matrix, translation
 
 
 def weighted_floor(X: Array, positive: Array, weights: Array, threat: Threat) -> tuple[float, bool]:

@@ -74,11 +74,7 @@ class Table:
         if self.source.indices is not None:
             return self.X
         if hasattr(model, "encoder_"):
-            X = self.X.set_axis(model.columns_, axis=1)
-            for column in model.encoder_.layout_.columns:
-                if column.categories:
-                    X[column.name] = respelled(X[column.name], [*filter(None, column.categories)])
-            return X
+            return self.X.set_axis(model.columns_, axis=1)
         numbers = self.numbers("this model")
         return pd.DataFrame(numbers, columns=model.columns_) if model.columns_ else numbers
 

@@ -13,6 +13,9 @@ def _from_version_1(document: Document) -> None:
     threats = [last["parameters"]["threat"], last["resolved_threat"]]
     for table in front:
         table["sparse"] = False
+        text = [column["name"] for column in table["columns"] if column["categories"]]
+        for threat in filter(None, (table["threat"], table["resolved_threat"])):
+            _leave_out(threat["value"], ("bounds", "scale"), text)
         threats += [table["threat"], table["resolved_threat"]]
         for column in table["columns"]:
             named = [value for value in column["categories"] or () if value is not None]
@@ -32,9 +35,13 @@ def _drop_what_had_no_effect(threat: Document) -> None:
     if both := [name for name in up if name in down]:
         frozen = threat["frozen"] = [*frozen, *both]
         threat["increase_only"] = [name for name in up if name not in both]
-    for key in ("budget", "scale"):
+    _leave_out(threat, ("budget", "scale"), frozen)
+
+
+def _leave_out(threat: Document, keys: tuple[str, ...], names: list[object]) -> None:
+    for key in keys:
         if isinstance(threat[key], dict) and "$" not in threat[key]:
-            threat[key] = {name: size for name, size in threat[key].items() if name not in frozen}
+            threat[key] = {name: value for name, value in threat[key].items() if name not in names}
 
 
 def _names(selection: object) -> list[object]:

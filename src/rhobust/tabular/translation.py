@@ -10,7 +10,7 @@ import numpy as np
 from rhobust._utils.arrays import Array, Matrix
 from rhobust.tabular.layout import Layout
 from rhobust.threat import Region, Threat
-from rhobust.threat.features import Features, by_feature
+from rhobust.threat.features import Features
 from rhobust.threat.profile import Kind, Observed, Profile, column_kinds
 from rhobust.threat.terms import Terms, profile_on
 
@@ -23,6 +23,9 @@ class Fitted(Protocol):
 
     @property
     def ranges_(self) -> Array: ...
+
+    @property
+    def columns_(self) -> list[Hashable] | None: ...
 
 
 @dataclass(frozen=True)
@@ -162,7 +165,7 @@ def translate(
         if layout is None
         else Features(len(layout.columns), layout.names)
     )
-    threat = threat if fitted is None else _remembering(threat, fitted, raw)
+    threat = threat if fitted is None else remembering(threat, fitted)
     threat.check_resolved()
     learnt = profile_on(threat.profile, raw, optional=() if layout is None else layout.text)
     informed = threat.replace(profile=learnt or _guess(threat, rows, layout, raw))
@@ -180,10 +183,15 @@ def translate(
     return Translation(threat, raw, layout, encoded, region, silent)
 
 
-def _remembering(threat: Threat, fitted: Fitted, raw: Features) -> Threat:
+def features_of(fitted: Fitted) -> Features:
+    """The raw columns that a model takes."""
+    return Features(len(fitted.ranges_), fitted.columns_)
+
+
+def remembering(threat: Threat, fitted: Fitted) -> Threat:
     """``threat`` with what the model knows of its training rows."""
     known = fitted.threat_.profile
-    unmeasured = known and profile_on(replace(known, measured=()), raw)
+    unmeasured = known and profile_on(replace(known, measured=()), features_of(fitted))
     if isinstance(threat.scale, str) and threat.scale == "range":
         filled_in = threat.profile is not None and "binary" in threat.profile.measured
         threat = threat.replace(profile=unmeasured, binary=None if filled_in else threat.binary)
@@ -226,7 +234,7 @@ def _check_statements(terms: Terms, layout: Layout) -> None:
     terms.refuse(
         text & (terms.rise != terms.fall), "A direction needs numbers, but these hold text: {}. " + remedy
     )
-    if by_feature(terms.threat.bounds):
+    if terms.features.singles_out(terms.threat.bounds):
         bounded = np.isfinite([terms.low, terms.high]).any(axis=0)
         terms.refuse(bounded & ~single, "Bounds need numbers, but these hold text: {}. " + remedy)
     flipping = terms.profile.kinds == Kind.ZERO_ONE if terms.binary is None else terms.binary
@@ -242,7 +250,8 @@ def _encoded_threat(terms: Terms, layout: Layout) -> Threat:
     threat, starts, widths = terms.threat, layout.starts.tolist(), np.diff(layout.starts)
     numeric = np.array([column.numeric for column in layout.columns])
     text = np.array([column.categories is not None for column in layout.columns])
-    bounded = numeric | (by_feature(threat.bounds) & ~text)
+    single = np.array([column.single for column in layout.columns])
+    bounded = numeric | (terms.features.singles_out(threat.bounds) & single)
 
     def expand(values: Array, for_markers: float) -> Array:
         return np.append(np.repeat(values, widths), np.full(len(layout.marked), for_markers))

@@ -88,6 +88,10 @@ class Features:
             raise InputError(f"{argument} holds NaN. Give a number for every feature.")
         return np.where(stated, result, default)
 
+    def singles_out(self, given: PerFeature) -> bool:
+        """Whether ``given`` names some features and not others. A table of them all says nothing of any one."""
+        return by_feature(given) and len(given) < self.count
+
     def _flat(self, array: Array) -> Array:
         return array if array.shape == (self.count,) else np.broadcast_to(array, self.shape).ravel()
 

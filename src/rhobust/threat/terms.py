@@ -12,7 +12,7 @@ import numpy as np
 
 from rhobust._utils.arrays import Array
 from rhobust._utils.errors import InputError, listing
-from rhobust.threat.features import Features, by_feature
+from rhobust.threat.features import Features
 from rhobust.threat.profile import Kind, Profile
 from rhobust.threat.region import Region
 
@@ -189,7 +189,7 @@ def _sizes(threat: "Threat", features: Features) -> tuple[float, Array, Array]:
         raise InputError("Every scale and budget must be a finite number and not negative.")
 
     sized = (budget > 0) & (not np.isscalar(threat.budget))
-    if by_feature(threat.scale) and len(threat.scale) < features.count:  # a full table only gives the units
+    if features.singles_out(threat.scale):
         sized |= features.values(threat.scale, 0, "scale") > 0
     if threat.radius is None or (radius == 0 and budgeted.any()):
         radius, scale = float(budgeted.any()), np.zeros(features.count)
