@@ -68,3 +68,19 @@ def column_moments(X: Matrix, weights: Array | None = None) -> tuple[Array, Arra
 def column_extremes(X: Matrix) -> tuple[Array, Array]:
     """The least and the greatest value of each column."""
     return dense(X.min(axis=0)).ravel().astype(float), dense(X.max(axis=0)).ravel().astype(float)
+
+
+def frozen(values: Array, dtype: type | None = None) -> Array:
+    """A copy that cannot be written to."""
+    copy = np.array(values, dtype=dtype)
+    copy.flags.writeable = False
+    return copy
+
+
+def stack_rows(parts: list[Matrix]) -> Matrix:
+    """Dense or sparse rows, one part below the other."""
+    if not is_sparse(parts[0]):
+        return np.concatenate(parts)
+    from scipy import sparse
+
+    return sparse.vstack(parts, format="csr")

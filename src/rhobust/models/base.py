@@ -8,7 +8,7 @@ A family is a package with three functions, whose own import costs next to nothi
 ``read(classifier) -> Snapshot | None``
     The classifier as plain data. None if it is not of this family's kind. ``UnreadableError`` if it is, but
     cannot be read exactly.
-``estimator() -> type``
+``estimator_class() -> type``
     The family's own robust estimator.
 """
 
@@ -187,6 +187,16 @@ class Snapshot(ABC):
     #: Where the family can give them: for each row the least value of the region's dial that breaks it (0 if
     #: it is wrong, inf if none does, never too high) and, if the flag is set, the inputs that do it.
     breaking: Callable[[Case, bool], tuple[Array, Found | None]] | None = None
+
+
+def runs_as(model: object, kind: type) -> bool:
+    """Whether ``model`` is a ``kind`` in which neither a subclass nor the object replaces a method but ``fit``."""
+    if not isinstance(model, kind):
+        return False
+    additions = [vars(model), *(vars(parent) for parent in type(model).__mro__ if parent not in kind.__mro__)]
+    harmless = ("fit", "score", "__init__", "__repr__", "__sklearn_tags__")
+    replaced = {name for addition in additions for name in addition if callable(getattr(kind, name, None))}
+    return all(name in harmless or name.endswith("_request") for name in replaced)
 
 
 def class_scores(scores: Array) -> Array:

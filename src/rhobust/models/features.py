@@ -20,6 +20,7 @@ class NumberTerm:
         knots: rising numbers, each the first of a new piece, such as the edges of bins.
         marker: the matrix's column that is 1 where the cell is missing, or -1.
         missing: the features of a missing cell. NaN where the model is left to deal with it.
+        bent: whether some feature is not an affine function of the number.
     """
 
     features: Array
@@ -28,6 +29,7 @@ class NumberTerm:
     knots: Array = field(default_factory=lambda: np.empty(0))
     marker: int = -1
     missing: Array | None = None
+    bent: bool = False
 
 
 @dataclass(frozen=True, eq=False)
@@ -63,8 +65,21 @@ class FeatureMap:
         terms: if each feature depends on one raw column, a term for each column in use. Every feature is in
             exactly one term. None if a step, such as PCA, mixes columns.
         affine: the map as a matrix product. None if a step is not affine or leaves a cell missing.
+        sparse: whether the model is handed a sparse matrix, whose absent cells some libraries take for missing.
+        straight: where only bent terms keep the map from being affine, the map with their features set to 0.
     """
 
     width: int
     terms: tuple[NumberTerm | CategoryTerm, ...] | None
     affine: Affine | None
+    sparse: bool = False
+    straight: Affine | None = None
+
+
+def unchanged(width: int, features: int) -> FeatureMap:
+    """The map that takes the first ``features`` of ``width`` columns as they are."""
+    from scipy import sparse
+
+    terms = tuple(NumberTerm(np.array([column]), column) for column in range(features))
+    slopes, zeros = sparse.eye_array(width, features, format="csr"), np.zeros(features)
+    return FeatureMap(width, terms, Affine(slopes, zeros, 0 * slopes, zeros))

@@ -1,1 +1,25 @@
-"""Linear models: exact margins, the solver and the estimator."""
+"""Linear models: exact margins, reading scikit-learn's, the solver and the estimator."""
+
+from typing import TYPE_CHECKING
+
+if TYPE_CHECKING:
+    from rhobust.models.base import Classifier, Snapshot
+
+
+def adapt(model: object, X: object) -> None:
+    """Every linear model that is understood is a scikit-learn classifier already."""
+    return None
+
+
+def read(classifier: "Classifier") -> "Snapshot | None":
+    """The classifier's weights, if it predicts by the highest linear score."""
+    from rhobust.models.linear.readers import read_linear
+
+    return read_linear(classifier)
+
+
+def estimator_class() -> type:
+    """``RobustLinearClassifier``."""
+    from rhobust.models.linear.estimator import RobustLinearClassifier
+
+    return RobustLinearClassifier

@@ -10,6 +10,7 @@ from rhobust._utils.arrays import Array, Matrix, is_sparse
 from rhobust._utils.errors import listing
 from rhobust.estimators import MajorityClassWarning, RobustClassifier, Training
 from rhobust.losses import Loss
+from rhobust.models.linear.model import LinearModel
 from rhobust.models.linear.solver.sample import Sample
 from rhobust.models.linear.solver.solve import solve
 from rhobust.threat import Threat
@@ -80,6 +81,9 @@ class RobustLinearClassifier(RobustClassifier):
 
     def _shift(self, offsets: Array) -> None:
         self.intercept_ = self.intercept_ + (np.diff(offsets) if len(self.coef_) == 1 else offsets)
+
+    def snapshot(self) -> LinearModel:
+        return LinearModel(self.coef_, self.intercept_)
 
     def restore(self, data: dict[str, Any]) -> None:
         [layer] = data["layers"]
