@@ -3,6 +3,7 @@
 Names load on first use, so ``import rhobust`` itself costs nothing.
 """
 
+from importlib.util import find_spec
 from typing import TYPE_CHECKING
 
 from rhobust._utils.lazy import lazy_names
@@ -49,3 +50,6 @@ __getattr__, __dir__ = lazy_names(
         "workflow.radii": ["sweep"],
     },
 )
+
+#: Without ``RobustMLPClassifier`` where Torch is not installed, so that ``import *`` works there too.
+__all__ = [name for name in __dir__() if name != "RobustMLPClassifier" or find_spec("torch")]

@@ -9,14 +9,13 @@ from sklearn import preprocessing as pp
 from sklearn.compose import ColumnTransformer
 from sklearn.decomposition import PCA
 from sklearn.discriminant_analysis import LinearDiscriminantAnalysis
-from sklearn.ensemble import RandomForestClassifier
 from sklearn.feature_selection import SelectKBest
 from sklearn.impute import SimpleImputer
 from sklearn.multiclass import OneVsRestClassifier
 from sklearn.pipeline import make_pipeline
 from sklearn.svm import SVC, LinearSVC
 
-from rhobust import InputError, RobustLinearClassifier, TableClassifier, Threat, evaluate
+from rhobust import RobustLinearClassifier, TableClassifier, Threat, evaluate
 from tests.oracles import blobs
 
 MODELS = [
@@ -87,19 +86,24 @@ def scikit_pipeline(**encoding):
 def test_tables_against_enumeration(model, extra, lies):
     table, y = mixed_table()
     model.fit(table, y)
+    threat = Threat(budget={"u": 20, "v": 0.3}, increase_only=["v"], lies=lies).resolve(table)
     table.loc[::13, "v"] = np.nan  # a gap that training never saw
     broken = np.zeros(len(y), dtype=bool)
     colours, sizes = [None, *"rgb", np.nan, *extra], [None, "big", "small", *extra]
-    for du, dv, colour, size in itertools.product([-20, 20], [0, 0.3], colours, sizes):
-        if (colour is not None) + (size is not None) <= lies:
+    for du, dv, colour, size in itertools.product([-20, 20, np.nan], [0, 0.3], colours, sizes):
+        if (colour is not None) + (size is not None) + np.isnan(du) <= lies:
             moved = table.assign(u=table.u + du, v=table.v + dv, size=size or table["size"])
-            moved["colour"] = table.colour.where(table.colour.isna() | (colour is None), colour)
-            broken |= model.predict(moved) != y
-    report = evaluate(model, table, y, Threat(budget={"u": 20, "v": 0.3}, increase_only=["v"], lies=lies))
+            broken |= (
+                model.predict(
+                    moved if colour is None else moved.assign(colour=pd.Series(colour, table.index, object))
+                )
+                != y
+            )
+    report = evaluate(model, table, y, threat)
     assert (report.status == "broken").tolist() == broken.tolist()
     moved = report.adversarial_examples
     assert (model.predict(moved) != y).tolist() == broken.tolist()
-    assert np.all(moved.isna() >= table.isna()) and moved.remark.equals(table.remark)
+    assert moved.v.isna().equals(table.v.isna()) and moved.remark.equals(table.remark)
 
 
 def test_a_pipeline_under_its_own_threat():
@@ -114,22 +118,25 @@ def test_a_pipeline_under_its_own_threat():
 
 class Doubter(lm.LogisticRegression):
     def predict(self, X):
-        return self.decision_function(X) > 1
+        return (self.decision_function(X)[:, 0] > 1).astype(int)
 
 
 @pytest.mark.parametrize(
     ("steps", "named"),
     [
         ([pp.PolynomialFeatures(), lm.LogisticRegression()], "PolynomialFeatures"),
-        ([pp.MinMaxScaler(clip=True), lm.LogisticRegression()], "MinMaxScaler"),
-        ([pp.FunctionTransformer(np.tanh), lm.LogisticRegression()], "FunctionTransformer"),
-        ([pp.StandardScaler(), pp.OneHotEncoder(), lm.LogisticRegression()], "OneHotEncoder"),
-        ([RandomForestClassifier(2)], "RandomForestClassifier"),
+        ([pp.PowerTransformer(), PCA(2), lm.LogisticRegression()], "bends columns and mixes"),
+        ([pp.FunctionTransformer(np.sin), lm.LogisticRegression()], "FunctionTransformer"),
+        (
+            [pp.StandardScaler(), pp.OneHotEncoder(handle_unknown="ignore"), lm.LogisticRegression()],
+            "OneHotEncoder",
+        ),
         ([SVC(kernel="linear")], "SVC"),
         ([Doubter()], "Doubter"),
     ],
 )
 def test_what_is_not_understood_is_named(steps, named):
     X, y = blobs(60, classes=3)
-    with pytest.raises(InputError, match=named):
-        evaluate(make_pipeline(*steps).fit(X, y), X, y, Threat(0.1))
+    report = evaluate(make_pipeline(*steps).fit(X, y), X, y, Threat(0.1))
+    assert report.certified_error is None and named in report.notes[0]
+    assert report.attacked_error > report.clean_error

@@ -6,7 +6,6 @@ import pytest
 from scipy import sparse
 
 from rhobust import Threat, evaluate
-from rhobust.models.linear.model import LinearCase
 from tests.oracles import allowed_moves, fixed_model, is_allowed, lowest_score, subsets
 
 NORMS = [1, 1.5, 2, 3, "inf"]
@@ -32,10 +31,9 @@ def differences(model, label):
     return [(coef[label] - coef[k], intercept[label] - intercept[k]) for k in range(len(coef)) if k != label]
 
 
-def worst_margins(model, X, y, threat):
-    region, movers = threat.region(X.shape[1]), threat.movers(model.classes_)
-    case = LinearCase(model.coef_, model.intercept_, X, y.astype(np.uint8), region, movers)
-    return case.margins(slice(None)) - case.drops(slice(None))
+def assert_worst_margins(model, X, y, threat, truth):
+    margins = evaluate(model, X, y, threat).margins
+    np.testing.assert_allclose([margins.lower, margins.upper], [np.min(truth, axis=1)] * 2, atol=1e-6)
 
 
 @pytest.mark.parametrize("seed", range(2))
@@ -48,7 +46,7 @@ def test_against_a_convex_solver(norm, bounded, classes, seed):
         [lowest_score(v, x, threat) + b for v, b in differences(model, k)] for x, k in zip(X, y, strict=True)
     ]
     for rows in (X, sparse.csr_matrix(X)):
-        np.testing.assert_allclose(worst_margins(model, rows, y, threat), truth, atol=1e-6)
+        assert_worst_margins(model, rows, y, threat, truth)
         report = evaluate(model, rows, y, threat)
         broken = np.min(truth, axis=1) <= 0
         assert report.attacked_error == report.certified_error == broken.mean()
@@ -88,39 +86,51 @@ def test_breaking_radius(norm, bounded, classes):
 
 @pytest.mark.parametrize("seed", range(24))
 def test_mixed_threats_against_enumeration(seed):
-    """Columns: 2 numbers, 5 bits, 2 groups of 3 categories, and a marker for gaps in columns 0 and 2."""
+    """Columns: 2 numbers, 4 bits, 2 groups of 3 categories, and a marker for gaps in column 0."""
     random = np.random.default_rng(seed)
-    bits, groups = range(2, 7), [[7, 8, 9], [10, 11, 12]]
-    hot = [np.eye(3)[random.integers(3, size=5)] for _ in groups]
-    X = np.hstack(
-        [random.uniform(size=(5, 2)), random.integers(2, size=(5, 5)), *hot, random.integers(2, size=(5, 1))]
-    )
-    model = fixed_model(random.normal(size=(3, 14)))
+    bits, groups = range(2, 6), [[6, 7, 8], [9, 10, 11]]
+    hot = [np.eye(3)[random.integers(3, size=4)] for _ in groups]
+    X = np.hstack([random.uniform(size=(4, 2)), random.integers(2, size=(4, 4)), *hot, np.zeros((4, 1))])
+    X[0, [0, 12]] = 0.5, 1
+    model = fixed_model(random.normal(size=(3, 13)))
     y = model.predict(X)
-    flips, lies, norm = int(random.integers(4)), int(random.integers(3)), NORMS[seed % 5]
+    flips, lies, norm = int(random.integers(3)), int(random.integers(3)), NORMS[seed % 5]
     threat = Threat(
-        0.2, norm, bounds=(0, 1), flips=flips, binary=list(bits), lies=lies, categories=groups,
-        increase_only=[3], decrease_only=[4], frozen=[] if flips else list(bits), missing={0: 13, 2: 13},
+        0.2, norm, scale=np.arange(13) < 2, bounds=(0, 1), flips=flips, binary=list(bits), lies=lies,
+        categories=groups, increase_only=[3], decrease_only=[4], missing={0: 12},
     )  # fmt: skip
-    truth = []
-    for x, label in zip(X, y, strict=True):
-        free = [j for j in bits if not ((j == 3 and x[j]) or (j == 4 and not x[j]) or (j == 2 and x[13]))]
-        variants = []
-        for flipped, picks in itertools.product(subsets(free, flips), itertools.product(*groups)):
+
+    def lowest(v, x, blanked):
+        start = np.array([0.5 if blanked else x[0], x[1]])
+        ball = Threat(0.2, norm, bounds=(0, 1), frozen=[0] if blanked or x[12] else [])
+        free = [j for j in bits if not ((j == 3 and x[j]) or (j == 4 and not x[j]))]
+        scores = [np.inf]
+        for flipped, picks in itertools.product(subsets(free, flips + lies), itertools.product(*groups)):
             z = x.copy()
-            z[list(flipped)] = 1 - z[list(flipped)]
-            z[7:13] = np.isin(range(7, 13), picks)
-            variants += [z[2:]] if sum(x[pick] == 0 for pick in picks) <= lies else []
-        ball = Threat(0.2, norm, bounds=(0, 1), frozen=[0] if x[13] else [])
-        truth.append(
-            [lowest_score(v[:2], x[:2], ball) + min(variants @ v[2:]) for v, _ in differences(model, label)]
-        )
+            z[list(flipped)], z[6:12], z[12] = (
+                1 - z[list(flipped)],
+                np.isin(range(6, 12), picks),
+                z[12] or blanked,
+            )
+            told = blanked + sum(x[pick] == 0 for pick in picks) + max(len(flipped) - flips, 0)
+            scores += [z[2:] @ v[2:]] if told <= lies else []
+        return lowest_score(v[:2], start, ball) + min(scores)
+
+    truth = [
+        [
+            min(lowest(v, x, blanked) for blanked in range(1 + bool(lies)))
+            for v, _ in differences(model, label)
+        ]
+        for x, label in zip(X, y, strict=True)
+    ]
     for rows in (X, sparse.csr_array(X)):
-        np.testing.assert_allclose(worst_margins(model, rows, y, threat), truth, atol=1e-6)
-        examples = sparse.csr_array(evaluate(model, rows, y, threat).adversarial_examples).toarray()
+        assert_worst_margins(model, rows, y, threat, truth)
+        report = evaluate(model, rows, y, threat)
+        examples = sparse.csr_array(report.adversarial_examples).toarray()
         np.testing.assert_array_equal(model.predict(examples) != y, np.min(truth, axis=1) <= 0)
-        assert np.isin(examples[:, 2:], (0, 1)).all() and (examples[:, 7:13].sum(axis=1) == 2).all()
-        assert (examples != X)[:, 2:7].sum(axis=1).max() <= flips
+        assert np.isin(examples[:, 2:], (0, 1)).all() and (examples[:, 6:12].sum(axis=1) == 2).all()
+        assert (examples != X)[:, 2:6].sum(axis=1).max() <= flips + lies
+        assert (report.breaking_radius <= 0.2).tolist() == (report.status == "broken").tolist()
 
 
 def test_fewest_flips():

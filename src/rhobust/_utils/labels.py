@@ -21,16 +21,22 @@ def label_vector(y: Any, rows: int) -> Array:
 def class_indices(y: Any, classes: Array, rows: int) -> Array:
     """The position of each label in ``classes``. A label that is not among them is named."""
     labels = label_vector(y, rows)
-    positions = np.zeros(rows, dtype=np.min_scalar_type(len(classes)))
-    for number, label in enumerate(classes, start=1):
-        positions += (labels == label) * positions.dtype.type(number)
-    if not positions.all():
-        row = int(np.argmin(positions))
+    positions = positions_among(labels, classes)
+    if positions.max(initial=0) == len(classes):
+        row = int(positions.argmax())
         raise InputError(
             f"The label {listing([labels[row]])} (row {row}) is not one of the model's classes, "
             f"{listing(classes)}."
         )
-    return positions - 1
+    return positions
+
+
+def positions_among(labels: Array, classes: Array) -> Array:
+    """The position of each label in ``classes``, in the smallest type that will do; ``len(classes)`` if it has none."""
+    positions = np.full(len(labels), len(classes), dtype=np.min_scalar_type(len(classes)))
+    for from_the_end, label in enumerate(classes[::-1], start=1):
+        positions -= (labels == label) * positions.dtype.type(from_the_end)
+    return positions
 
 
 def class_weights(given: Any, classes: Array, totals: Array) -> Array:

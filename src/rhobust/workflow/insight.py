@@ -8,7 +8,7 @@ import numpy as np
 from scipy import sparse
 
 from rhobust._utils.arrays import Array, is_sparse
-from rhobust.evaluation.report import changes
+from rhobust.evaluation.rows import changes
 from rhobust.workflow.assessment import Assessment, sample_floor
 from rhobust.workflow.split import take
 from rhobust.workflow.threat_table import amount
@@ -49,7 +49,7 @@ class Insight:
             return {}
         curves = {}
         for title, report in result.reports.items():
-            count = int(top) + 1 if dial != "radius" else 81 if report.outcome.breaking else 9
+            count = int(top) + 1 if dial != "radius" else 81 if report.has_breaking_radii else 9
             curves[title] = (radii := np.linspace(0, top, count)), report.curve(radii)
         if dial == "radius":
             radii = np.linspace(0, top, 5)
@@ -67,8 +67,8 @@ class Insight:
     def _attacked(self) -> tuple[Array, Any, Any, Array | None]:
         """The rows that are easiest to break: their positions, before and after, and their breaking radii."""
         report = self.result.report
-        if report.outcome.breaking is None:
-            rows = np.flatnonzero((report.status == "broken") & ~report.outcome.wrong)
+        if not report.has_breaking_radii:
+            rows = np.flatnonzero((report.status == "broken") & ~report.wrong)
             rows = (
                 rows[np.argsort(self._margins(take(report.X, rows), report.labels[rows]))[:_ROWS]]
                 if len(rows)
@@ -76,7 +76,7 @@ class Insight:
             )
             return rows, take(report.X, rows), take(report.adversarial_examples, rows), None
         radii = report.breaking_radius
-        rows = np.flatnonzero(~report.outcome.wrong & np.isfinite(radii))
+        rows = np.flatnonzero(~report.wrong & np.isfinite(radii))
         rows = rows[np.argsort(radii[rows], kind="stable")[:_ROWS]]
         return rows, take(report.X, rows), take(report.breaking_examples, rows), radii[rows]
 

@@ -48,4 +48,4 @@ def _fold(estimator: Any, X: Any, y: Array, numbers: Array, fold: int) -> tuple[
     with warnings.catch_warnings(action="ignore", category=MajorityClassWarning):  # the table shows it
         model = fit_copy(estimator, take(X, train), y[train])
     report = evaluate(model, take(X, test), y[test], attack=False, progress=False)
-    return report.outcome.wrong.sum(), np.sum(report.status != "safe")
+    return report.wrong.sum(), np.sum(report.status != "safe")
