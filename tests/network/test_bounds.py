@@ -1,193 +1,173 @@
-import itertools
+"""Every kind of bound against the values that the real module reaches."""
 
 import numpy as np
 import pytest
 import torch
 from torch import nn
-from torch.nn import functional as F
 
-from rhobust import Threat, evaluate
-from rhobust.models.network.bounds import Bounds
-from rhobust.models.network.chain import Chain
+from rhobust import Threat
+from rhobust.models import network
+from rhobust.models.network import activations, tightening
+from rhobust.models.network.bounds import Relaxation, margin_bounds, margin_functions
+from rhobust.models.network.branching import branch_and_bound
+from rhobust.models.network.budget import Budget
+from rhobust.models.network.goals import Goals
+from rhobust.models.network.operators import Box
+from rhobust.models.network.reading.live import LiveGraph
 from rhobust.models.network.scores import rival_margins
-from rhobust.models.network.windows import Patch
+from rhobust.models.network.tightening import Tightener
+from rhobust.models.network.windows import Whole, patch_layout
 from rhobust.threat.steps import Neighbourhood
 from rhobust.torch import worst_case_input
-from tests.oracles import fixed_model
+from tests.network.modules import BLOCKS, SHAPE, Written, network_of, random_network, with_statistics
+
+SMOOTH = ("Sigmoid", "Tanh", "Erf", "GELU", "TanhGELU", "SiLU", "ELU", "Square")
 
 
-class Written(nn.Module):
-    """A chain as people write one: normalisation by buffers, and functions in place of modules."""
-
-    def __init__(self):
-        super().__init__()
-        self.register_buffer("mean", torch.rand(2, 1, 1))
-        self.std = torch.rand(2) + 0.5
-        self.first, self.second, self.head = (
-            nn.Conv2d(2, 4, 3, 2, 1),
-            nn.Conv2d(4, 4, 2, groups=2),
-            nn.Linear(36, 3),
-        )
-
-    def forward(self, x):
-        x = F.relu(self.first((x - self.mean) / self.std.view(2, 1, 1)))
-        x = F.avg_pool2d(self.second(1 - 2 * x).relu(), 2)
-        return F.log_softmax(self.head(F.dropout(x.view(x.size(0), -1), 0.5, self.training)), dim=1)
+def graph_of(model, x):
+    snapshot = network.read(network.adapt(model, x))
+    assert hasattr(snapshot, "graph"), snapshot.obstacle
+    return snapshot.graph
 
 
-def with_statistics(norm):
-    for tensor, (low, high) in zip(
-        norm.state_dict().values(), [(-2, 2), (-1, 1), (-1, 1), (0.5, 2)], strict=False
-    ):
-        tensor.uniform_(low, high)
-    return norm
+def margin_goals(relaxation, y):
+    rows, rivals = (y[:, None] != torch.arange(3, device=y.device)).nonzero(as_tuple=True)
+    functions = margin_functions(y[rows], rivals, 3, relaxation.around.x)
+    return Goals(relaxation, relaxation.graph.output, rows, functions, torch.inf), (rows, rivals)
 
 
-NETWORKS = {
-    "dense": lambda: (
-        (6,),
-        nn.Sequential(
-            nn.Linear(6, 12), nn.ReLU(True), nn.Dropout(), nn.Linear(12, 9), nn.ReLU(), nn.Linear(9, 3)
-        ),
-    ),
-    "norm": lambda: (
-        (6,),
-        nn.Sequential(
-            with_statistics(nn.BatchNorm1d(6)),
-            nn.Linear(6, 8),
-            nn.Linear(8, 8),
-            nn.ReLU(),
-            nn.Linear(8, 3),
-            nn.ReLU(),
-        ),
-    ),
-    "images": lambda: (
-        (1, 12, 12),
-        nn.Sequential(
-            nn.Conv2d(1, 3, 3, padding=1),
-            with_statistics(nn.BatchNorm2d(3)),
-            nn.ReLU(),
-            nn.Conv2d(3, 4, 3, 2, 2, dilation=2),
-            nn.ReLU(),
-            nn.Conv2d(4, 4, 3, padding="same"),
-            nn.ReLU(),
-            nn.AdaptiveAvgPool2d(2),
-            nn.Flatten(),
-            nn.Linear(16, 3),
-        ),
-    ),
-    "written": lambda: ((2, 14, 14), Written()),
-}
+def linear_bounds(goals, intervals=False):
+    return goals.relaxation.backward(
+        goals.top, Whole(goals.functions, goals.rows), intervals=intervals
+    ).bounds
 
 
-def case(name, norm, seed):
-    torch.manual_seed(seed)
-    shape, model = NETWORKS[name]()
-    features = int(np.prod(shape))
-    radius = 0.08 * features ** (1 / Threat(1, norm).p)
+@pytest.mark.parametrize("name", ["ReLU", *SMOOTH])
+def test_lines_and_intervals_enclose_each_activation(name):
+    torch.manual_seed(0)
+    activation, middle = getattr(activations, name)(), 3 * torch.randn(1, 3000, dtype=torch.float64)
+    half = 10 ** torch.empty_like(middle).uniform_(-9, 2) * (torch.arange(3000) > 10)
+    box = Box(middle - half, middle + half)
+    x = box.lower + (box.upper - box.lower) * torch.linspace(0, 1, 301, dtype=torch.float64)[:, None]
+    values, lines, interval = activation(x), activation.lines(box), activation.interval(box)
+    under = values - lines.lower_slope * x - lines.lower_intercept
+    over = lines.upper_slope * x + lines.upper_intercept - values
+    assert (
+        min(under.min(), over.min(), (values - interval.lower).min(), (interval.upper - values).min())
+        > -1e-11
+    )
+    assert (under.amin(dim=0).maximum(over.amin(dim=0)) < 0.01 * half + 1e-11).all(), (
+        "a line misses the curve"
+    )
+    assert ((under + over).amax(dim=0) <= 2 * half**2 + 1e-11).all() or name == "ReLU"
+
+
+@pytest.mark.parametrize("name", BLOCKS)
+def test_at_radius_0_the_bounds_are_the_margins(name, device):
+    model, x, y = (
+        network_of([name], 0).to(device),
+        torch.rand(4, *SHAPE, device=device),
+        torch.arange(4, device=device) % 3,
+    )
+    around = Neighbourhood.around(x.flatten(1), Threat(0).region(SHAPE))
+    with torch.no_grad():
+        goals, pairs = margin_goals(Relaxation(graph_of(model, x), around).propagate(), y)
+        shortfall = rival_margins(model(x), y)[pairs] - linear_bounds(goals)
+    assert 0 < shortfall.min() <= shortfall.max() < (0.002 if device.type == "cpu" else 0.5)
+
+
+def check_against_inputs(model, norm, seed, device):
+    features, model = int(np.prod(SHAPE)), model.to(device)
     limits = {"bounds": (0, 1), "frozen": [0], "increase_only": [1]} if seed % 2 else {}
-    threat = Threat(radius, norm, scale=torch.rand(shape).numpy() + 0.5, **limits)
-    x, y = torch.rand(5, *shape), torch.arange(5) % 3
-    return model.eval(), x, y, threat, Neighbourhood.around(x.flatten(1), threat.region(shape))
-
-
-def bounds_of(model, x, around, tighten):
-    return Bounds(Chain(model, x).layers(x.dtype), around, x.shape[1:], 1e-7).propagate(tighten)
-
-
-@pytest.mark.parametrize("seed", range(2))
-@pytest.mark.parametrize("norm", [1, 1.5, 2, "inf"])
-@pytest.mark.parametrize("name", NETWORKS)
-def test_no_sampled_or_attacked_input_is_outside_the_bounds(name, norm, seed):
-    model, x, y, threat, around = case(name, norm, seed)
-    inputs = [around.inputs(around.best(torch.randn_like(around.x))).view_as(x) for _ in range(30)]
-    inputs += [worst_case_input(model, x, (y + shift) % 3, threat, steps=20) for shift in range(3)]
+    radius = 0.1 * features ** (1 / Threat(1, norm).p)
+    threat = Threat(radius, norm, scale=torch.rand(SHAPE).numpy() + 0.5, **limits)
+    x, y = torch.rand(3, *SHAPE).to(device), torch.arange(3, device=device)
+    graph, around = graph_of(model, x), Neighbourhood.around(x.flatten(1), threat.region(SHAPE))
+    inputs = [around.inputs(around.best(torch.randn_like(around.x))).view_as(x) for _ in range(10)]
+    inputs = torch.stack(
+        inputs + [worst_case_input(model, x, (y + shift) % 3, threat, 10) for shift in range(3)]
+    )
     with torch.no_grad():
-        reached = torch.stack([rival_margins(model(moved), y) for moved in inputs]).amin(dim=0)
-        rivals, tight = reached < torch.inf, bounds_of(model, x, around, True)
-        for bounds, method in itertools.product(
-            (bounds_of(model, x, around, False), tight), ("interval", "linear", "tuned")
-        ):
-            assert torch.all(bounds.margins(y, rivals, method) <= reached)
-        for values in inputs:
-            for layer, box in zip(tight.layers, tight.boxes, strict=False):
-                assert torch.all((values - box.centre).abs() <= box.spread * (1 + 1e-6) + 1e-6)
-                values = layer(values) if callable(layer) else values.relu()
-
-
-@pytest.mark.parametrize("name", NETWORKS)
-def test_at_radius_0_the_bounds_are_the_margins(name):
-    model, x, y, _, _ = case(name, 2, 0)
-    around = Neighbourhood.around(x.flatten(1), Threat(0).region(x.shape[1:]))
-    with torch.no_grad():
-        margins = rival_margins(model(x), y)
-        torch.testing.assert_close(
-            bounds_of(model, x, around, True).margins(y, margins < torch.inf, "linear"),
-            margins,
-            atol=1e-3,
-            rtol=0,
+        reached = (
+            rival_margins(model(inputs.flatten(0, 1)), y.repeat(len(inputs)))
+            .unflatten(0, (-1, 3))
+            .amin(dim=0)
         )
+        for method in ("interval", "linear"):
+            assert (margin_bounds(graph, around, y, method) <= reached + 1e-5).all()
+        relaxation = Relaxation(graph, around).propagate(Tightener(Budget(), 3e8))
+        goals, pairs = margin_goals(relaxation, y)
+        branched = branch_and_bound(goals, linear_bounds(goals), 1e9, Budget()).bounds
+        assert (linear_bounds(goals, intervals=True) <= reached[pairs]).all()
+        assert branched.isfinite().all() and (branched <= reached[pairs]).all()
+        for at, box in relaxation.boxes.items():
+            values = relaxation.graph.up_to(at)(inputs.flatten(0, 1).flatten(1)).unflatten(0, (-1, 3))
+            assert (box.lower <= values + 1e-6).all() and (values <= box.upper + 1e-6).all()
+
+
+@pytest.mark.parametrize("name", BLOCKS)
+def test_no_input_is_outside_the_bounds_of_any_operator(name, device):
+    check_against_inputs(network_of([name], 1), "inf", len(name), device)
+
+
+@pytest.mark.parametrize("seed", range(16))
+def test_no_input_is_outside_the_bounds_of_a_random_graph(seed, device):
+    check_against_inputs(random_network(seed), ["inf", 2, "inf", 1, 1.5][seed % 5], seed, device)
 
 
 @pytest.mark.parametrize("norm", [2, "inf"])
-@pytest.mark.parametrize("name", ["images", "written"])
-def test_patches_give_what_whole_layers_give(name, norm, monkeypatch):
-    model, x, _, _, around = case(name, norm, 1)
-    with torch.no_grad():
-        patched = bounds_of(model, x, around, True)
-        assert Patch.pays(patched.layers[:3], [box.centre.shape[1:] for box in patched.boxes])
-        monkeypatch.setattr(Patch, "pays", lambda *_: False)
-        for first, second in zip(patched.boxes, bounds_of(model, x, around, True).boxes, strict=True):
-            torch.testing.assert_close(first.ends, second.ends, atol=1e-4, rtol=1e-4)
+def test_patches_give_what_whole_layers_give(norm, monkeypatch, device):
+    torch.manual_seed(0)
 
+    def forward(x, first, norm, second, third, shortcut, head):
+        x = norm(first((x - 0.5) / torch.linspace(1, 2, 25).to(x))).relu()
+        return head((third(second(x).tanh()) + shortcut(x)).relu().flatten(1))
 
-@pytest.mark.parametrize("bounds", [None, (0, 1)])
-@pytest.mark.parametrize("norm", [1, 2, 3, "inf"])
-@pytest.mark.parametrize("classes", [2, 3, 15])
-def test_a_linear_module_gets_the_exact_answer(classes, norm, bounds):
-    torch.manual_seed(classes)
-    model, x = nn.Linear(8, classes).double(), torch.rand(150, 8).double()
-    y, threat = model(x).argmax(dim=1), Threat(0.1, norm, bounds=bounds, decrease_only=[2])
-    weights = [tensor.detach().numpy() for tensor in (model.weight, model.bias)]
-    twin = fixed_model(*(np.diff(part, axis=0) if classes == 2 else part for part in weights))
-    assert (
-        evaluate(model, x, y, threat).status.tolist()
-        == evaluate(twin, x.numpy(), y.numpy(), threat).status.tolist()
+    front = nn.Conv2d(2, 4, (3, 2), padding=(1, 0)), with_statistics(nn.BatchNorm2d(4))
+    block = (
+        nn.Conv2d(4, 4, 3, 2, 2, dilation=2, groups=2),
+        nn.Conv2d(4, 3, 3, padding=1),
+        nn.Conv2d(4, 3, 1, 2),
+    )
+    model, x = (
+        Written(forward, *front, *block, nn.Linear(3 * 11 * 12, 3)).to(device),
+        torch.rand(2, 2, 21, 25).to(device),
+    )
+    around = Neighbourhood.around(x.flatten(1).double(), Threat(0.1, norm, bounds=(0, 1)).region(x.shape[1:]))
+    graph = graph_of(model, x).to(torch.float64)
+    assert all(patch_layout(graph, graph.nodes[at].inputs[0]) for at in graph.activations(graph.output))
+    patched = Relaxation(graph, around).propagate(Tightener(Budget(), 0))
+    monkeypatch.setattr(tightening, "patch_layout", lambda *_: None)
+    torch.testing.assert_close(
+        patched.boxes, Relaxation(graph, around).propagate(Tightener(Budget(), 0)).boxes
     )
 
 
-class Residual(nn.Linear):
-    def forward(self, x):
-        return x + super().forward(x)
+@pytest.mark.parametrize("dtype", [torch.float32, torch.bfloat16])
+def test_the_allowance_covers_sums_that_lose_every_small_term(dtype):
+    """From the left, 1 + u + u + … stays at 1, where u is just under half of the gap above 1."""
+    count, small = 200, 0.99 * torch.finfo(dtype).eps / 2
+    layer = nn.Linear(count + 1, 1, bias=False).to(dtype)
+    layer.weight.data = torch.tensor([[1.0] + [small] * count], dtype=dtype)
+    x = torch.ones(2, count + 1, dtype=dtype)
+    graph = graph_of(layer, x).to(torch.float64)
+    relaxation = Relaxation(graph, Neighbourhood.around(x.double(), Threat(0).region(count + 1))).propagate()
+    bounds = relaxation.backward(1, Whole(torch.ones(2, 1, dtype=torch.float64), None)).bounds
+    assert (relaxation.boxes[1].lower <= 1).all() and (bounds <= 1).all()
+    assert (bounds > 1 - count * small / 2).all() or dtype == torch.bfloat16
 
 
-class Branching(nn.Linear):
-    def forward(self, x):
-        return super().forward(x) if x.sum() > 0 else -super().forward(x)
-
-
-def hooked():
-    layer = nn.Linear(2, 2)
-    layer.register_forward_hook(lambda module, inputs, output: output.sin())
-    return layer
-
-
-@pytest.mark.parametrize(
-    ("layer", "named"),
-    [
-        (nn.Tanh, "Tanh"),
-        (lambda: nn.LayerNorm(2), "LayerNorm"),
-        (lambda: nn.Sigmoid(), "Sigmoid"),
-        (lambda: nn.BatchNorm1d(2, track_running_stats=False), "BatchNorm1d"),
-        (lambda: Residual(2, 2), "not a chain"),
-        (lambda: Branching(2, 2), "cannot trace"),
-        (hooked, "hook"),
-    ],
-)
-def test_any_other_layer_gives_no_certificate_and_is_named(layer, named):
-    if named == "BatchNorm1d":
-        model, x = nn.Sequential(layer(), nn.Flatten(), nn.Linear(6, 2)), torch.rand(4, 2, 3)
-    else:
-        model, x = nn.Sequential(layer(), nn.Linear(2, 2)), torch.rand(4, 2)
-    report = evaluate(model, x, [0, 1, 0, 1], Threat(0.01))
-    assert report.certified_error is None and named in str(report) and "safe" not in report.status
+@pytest.mark.parametrize("method", ["interval", "linear"])
+@pytest.mark.parametrize("seed", range(4))
+def test_training_bounds_follow_the_live_weights(seed, method, device):
+    model = network_of(["last axis", "batch norm", *list(BLOCKS)[seed::9]], seed).to(device, torch.float64)
+    x, y = torch.rand(4, *SHAPE).to(device, torch.float64), torch.arange(4, device=device) % 3
+    live, around = LiveGraph(model, x), Neighbourhood.around(x.flatten(1), Threat(1e-7).region(SHAPE))
+    for parameter in model.parameters():
+        parameter.data += 0.1 * torch.randn_like(parameter)
+    bounds, margins = margin_bounds(live.graph(), around, y, method), rival_margins(model(x), y)
+    torch.testing.assert_close(bounds, margins, atol=1e-3, rtol=0)
+    gradients = (
+        torch.autograd.grad(each.amin(dim=1).sum(), list(model.parameters())) for each in (bounds, margins)
+    )
+    torch.testing.assert_close(*gradients, atol=1e-2, rtol=0)

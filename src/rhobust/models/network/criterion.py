@@ -7,9 +7,10 @@ from torch import Tensor, nn
 
 from rhobust._utils.errors import InputError
 from rhobust.losses import Loss
+from rhobust.models.base import UnreadableError
 from rhobust.models.network.attack import training_attack
-from rhobust.models.network.bounds import Bounds
-from rhobust.models.network.chain import Chain, UnknownLayerError
+from rhobust.models.network.bounds import margin_bounds
+from rhobust.models.network.reading.live import LiveGraph
 from rhobust.models.network.schedule import Stage, check_loss
 from rhobust.models.network.scores import Scorer, class_labels, placement, probing, rival_margins, unwrapped
 from rhobust.threat import Threat
@@ -112,7 +113,7 @@ class _Subject:
     def __init__(self, model: nn.Module, x: Tensor, threat: Threat) -> None:
         self._inner, self._shape = unwrapped(model), tuple(x.shape[1:])
         self._region = threat.region(self._shape or 1)
-        self._chain: Chain | None = None
+        self._live: LiveGraph | None = None
         self.score, self._probe = Scorer(model, self._shape), Scorer(self._inner, self._shape)
         with probing(self._inner), torch.no_grad():
             self._classes = self._probe(x[:1].to(**placement(self._inner, x))).shape[1]
@@ -146,14 +147,12 @@ class _Subject:
     def bounded(self, around: Neighbourhood, labels: Tensor) -> Tensor:
         """Lower bounds on the margins, by intervals."""
         try:
-            self._chain = self._chain or Chain(
+            self._live = self._live or LiveGraph(
                 self._inner, around.x.reshape(-1, *self._shape).to(self._dtype)
             )
-        except UnknownLayerError as error:
-            raise InputError(f"Interval bounds do not know {error}. Use inner='attack'.") from None
+        except UnreadableError as error:
+            raise InputError(f"There are no interval bounds: {error}. Use inner='attack'.") from None
         # A pass through the model itself keeps up batch norm's statistics and DistributedDataParallel's hooks.
         clean = self.score(around.x.to(self._dtype))
-        rivals = labels[:, None] != torch.arange(self._classes, device=labels.device)
         with torch.autocast(around.x.device.type, enabled=False):
-            bounds = Bounds(self._chain.layers(around.x.dtype), around, self._shape).propagate()
-            return bounds.margins(labels, rivals, "interval") + 0 * clean
+            return margin_bounds(self._live.graph(), around, labels) + 0 * clean

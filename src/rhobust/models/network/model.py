@@ -1,141 +1,197 @@
-"""A network as a snapshot."""
+"""Networks as snapshots: a graph that can be proved, or a module that can only be attacked."""
 
 import math
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
 import torch
+from scipy.special import expit
 from torch import Tensor, nn
 
-from rhobust._utils.arrays import Array, Matrix, chunks, dense
-from rhobust.models.base import Case, Effort, Found, MarginBounds, Snapshot, UnreadableError
+from rhobust._utils.arrays import Array, Matrix, dense
+from rhobust.models.base import Case, Effort, MarginBounds, Snapshot, UnreadableError
 from rhobust.models.features import FeatureMap
-from rhobust.models.network.assess import _untouched
-from rhobust.models.network.attack import strong_attack
-from rhobust.models.network.bounds import Bounds
-from rhobust.models.network.layers import Dense, Elementwise, Layer, ReLU, Reshape
-from rhobust.models.network.scores import Scorer, as_scores, rival_margins
-from rhobust.threat.discrete import single_changes
+from rhobust.models.network.activations import Activation, ReLU
+from rhobust.models.network.bounds import Relaxation
+from rhobust.models.network.budget import batch_size
+from rhobust.models.network.classifier import ModuleClassifier
+from rhobust.models.network.findings import Target
+from rhobust.models.network.graph import Graph, Input, Node, dense_graph
+from rhobust.models.network.operators import Dense, Preprocessing, Sum
+from rhobust.models.network.precision import Precision
+from rhobust.models.network.reading.tracing import tie_margin, without_last_sigmoid
+from rhobust.models.network.scores import Scorer, as_scores, untouched
+from rhobust.models.network.search import Search
+from rhobust.models.network.windows import Whole
+from rhobust.threat import Threat
 from rhobust.threat.steps import Neighbourhood
 
-
-def dense_network(layers: list[tuple[Array, Array]]) -> "Network":
-    """(weights, offsets) of each layer, with a ReLU between each two."""
-    chain: list[Layer] = []
-    for weights, offsets in layers:
-        chain += [Dense(torch.tensor(weights).double(), torch.tensor(offsets).double()), ReLU()]
-    return Network(
-        chain[:-1], layers[0][0].shape[1:], {"dtype": torch.float64, "device": torch.device("cpu")}
-    )
+#: A pipeline's steps are held as one dense matrix, of at most this many cells.
+_MOST_PREPROCESSING_CELLS = 1 << 26
 
 
 @dataclass(frozen=True, eq=False)
 class Network(Snapshot):
-    """Layers; or, where ``obstacle`` stands in the way of a proof, the module itself."""
+    """A graph on rows of ``row_shape``.
 
-    layers: list[Layer]
+    Attributes:
+        dtype, device: those of the graph's numbers.
+        input_dtype: the type in which the real model takes its rows.
+        tie: a margin up to this may come out as a tie in a last softmax or sigmoid, which the graph leaves out.
+    """
+
+    graph: Graph
     row_shape: tuple[int, ...]
-    place: dict[str, Any]
-    module: nn.Module | None = None
-    obstacle: str = ""
+    dtype: torch.dtype
+    input_dtype: torch.dtype
+    device: torch.device
+    tie: float = 0.0
 
     def __post_init__(self) -> None:
-        vars(self).update(n_features=math.prod(self.row_shape))
-        vars(self).update(shape=self.row_shape if len(self.row_shape) > 1 else None)
+        _set_shape(self, self.row_shape)
 
-    @property
-    def _dtype(self) -> torch.dtype:
-        return torch.promote_types(self.place["dtype"], torch.float32)
+    def _scores(self, rows: Tensor, graph: Graph | None = None) -> Tensor:
+        return as_scores((graph or self.graph)(rows.to(self.device, self.dtype)), len(rows))
 
-    def _score(self, rows: Tensor) -> Tensor:
-        if self.module is not None:
-            scores = Scorer(self.module, self.row_shape)(rows.to(**self.place))
-        else:
-            scores = rows.to(self.place["device"], self._dtype).reshape(-1, *self.row_shape)
-        for layer in self.layers:
-            scores = scores.relu() if isinstance(layer, ReLU) else layer(scores)
-        return as_scores(scores, len(rows))
+    def _batches(self, X: Matrix, passes: int = 1) -> list[Matrix]:
+        size = batch_size(passes * self.graph.units(self.graph.output), self.device)
+        return [X[start : start + size] for start in range(0, X.shape[0], size)]
 
     def scores(self, X: Matrix) -> Array:
-        with _untouched(self.module or nn.Identity()):
-            parts = chunks(X.shape[0], max(self.n_features, 256))
-            return torch.cat([self._score(torch.tensor(dense(X[part]))) for part in parts]).cpu().numpy()
+        with untouched(nn.Identity()):
+            parts = [self._scores(torch.tensor(dense(part))).cpu().numpy() for part in self._batches(X)]
+        return np.concatenate([np.empty((0, max(self.graph.nodes[-1].width, 2))), *parts])
 
-    def rounding(self, X: Matrix) -> Array | float:
-        return 64 * torch.finfo(self.place["dtype"]).eps * abs(self.scores(X)).max(axis=1)
+    def rounding(self, X: Matrix) -> Array:
+        """Twice the widest that linear bounds on a score are, on the row alone."""
+        outputs, point, widths = self.graph.nodes[-1].width, Threat(0).region(self.n_features), [np.empty(0)]
+        picks = torch.eye(outputs, dtype=self.dtype, device=self.device)
+        with untouched(nn.Identity()):
+            for part in self._batches(X, 2 * outputs):
+                x = torch.tensor(dense(part)).to(self.device, self.dtype)
+                rows = torch.arange(len(x), device=self.device).repeat_interleave(2 * outputs)
+                functions = Whole(torch.cat([picks, -picks]).repeat(len(x), 1), rows)
+                relaxation = Relaxation(self.graph, Neighbourhood.around(x, point)).propagate()
+                ends = relaxation.backward(self.graph.output, functions).bounds.reshape(len(x), 2, outputs)
+                widths.append(-ends.sum(dim=1).amin(dim=1).cpu().numpy())
+        return 2 * np.nan_to_num(np.concatenate(widths), nan=np.inf) + self.tie
+
+    def probability(self, scores: Array) -> Array:
+        return expit(scores)
 
     def bound(self, case: Case, effort: Effort) -> MarginBounds:
-        if case.region.flips or case.region.lies > 1:
-            raise UnreadableError("bounds on a network take one lie at most, and no flips")
-        X, region, moves = np.array(dense(case.X)), replace(case.region, lies=0), case.movers[case.labels]
-        clean, lower, upper, inputs = self._bound(X, case.labels, region, moves, effort)
-        lies = single_changes(case.region, X, lambda: moves & (upper > 0))
-        for _, _, rows, lied in lies:
-            _, low, high, moved = self._bound(lied, case.labels[rows], region, moves[rows], effort)
-            lower[rows], upper[rows] = np.minimum(lower[rows], low), np.minimum(upper[rows], high)
-            inputs[rows[high <= 0]] = moved[high <= 0]
-        broken = np.flatnonzero((clean > 0) & (upper <= 0))
-        return MarginBounds(
-            clean,
-            lower if effort.certify and not self.obstacle else None,
-            upper if effort.attack else None,
-            Found(broken, inputs[broken]),
-            (f"No certificate: {self.obstacle}.",) if self.obstacle and effort.certify else (),
-        )
-
-    def _bound(self, X: Array, labels: Array, region: Any, moves: Array, effort: Effort) -> list[Array]:
-        with _untouched(self.module or nn.Identity()):
-            results = [
-                self._batch(*(torch.tensor(a[part]) for a in (X, labels.astype(int), moves)), region, effort)
-                for part in chunks(len(X), max(X.shape[1], 256), 1 << 19)
-            ]
-        return [torch.cat(parts).cpu().numpy() for parts in zip(*results, strict=True)]
-
-    def _batch(self, rows: Tensor, labels: Tensor, moves: Tensor, region: Any, effort: Effort) -> tuple:
-        rows, labels, moves = (part.to(self.place["device"]) for part in (rows, labels, moves))
-        clean = rival_margins(self._score(rows), labels)
-        around = Neighbourhood.around(rows.to(self._dtype), region, moves)
-        upper, inputs = clean.amin(dim=1), rows.clone()
-        lower = clean.where(clean.isinf() | ~(around.high > around.low).any(dim=1, keepdim=True), -torch.inf)
-
-        def prove(methods: tuple[str, ...], tighten: bool) -> None:
-            open_rows = ((upper > 0) & ~(lower > 0).all(dim=1)).nonzero()[:, 0]
-            for at in open_rows.split(128) if len(open_rows) and effort.certify and not self.obstacle else ():
-                unit = torch.finfo(self.place["dtype"]).eps
-                bounds = Bounds(self.layers, around.take(at), self.row_shape, unit).propagate(tighten)
-                for method in methods:
-                    pairs = ~(lower[at] > 0)
-                    lower[at] = bounds.margins(labels[at], pairs, method).where(pairs, lower[at])
-
-        prove(("interval", "linear"), tighten=False)
-        unproved = (upper > 0)[:, None] & ~(lower > 0)
-        if effort.attack and unproved.any():
-            deltas, least = strong_attack(self._score, around, labels, clean, unproved, len(rows) + 256)
-            if len(at := ((upper > 0) & (least < upper)).nonzero()[:, 0]):
-                exact = Neighbourhood.around(rows[at].cpu().double(), region)
-                coarser = min(rows.dtype, self.place["dtype"], key=lambda dtype: dtype.itemsize)
-                inputs[at] = exact.allowed_inputs(deltas[at].cpu().double(), coarser).to(rows)
-                upper[at] = upper[at].minimum(rival_margins(self._score(inputs[at]), labels[at]).amin(dim=1))
-        prove(("tuned",), tighten=True)
-        return clean.amin(dim=1), lower.amin(dim=1).minimum(upper), upper, inputs
+        _check_changes(case)
+        logits = without_last_sigmoid(self.graph)
+        place = self.device, self.dtype, self.input_dtype
+        target = Target(self._scores, lambda rows: self._scores(rows, logits), *place, self.tie)
+        with untouched(nn.Identity()), torch.autocast(self.device.type, enabled=False):
+            return Search(target, self.graph, case, effort).run()
 
     def behind(self, features: FeatureMap) -> "Network":
-        if features.affine is None or self.obstacle:
-            raise UnreadableError("the steps before the network are not affine")
-        slopes, offsets = torch.tensor(dense(features.affine.slopes).T), torch.tensor(features.affine.offsets)
-        front = [Dense(slopes.to(self._dtype), offsets.to(self._dtype)), Reshape(torch.Size(self.row_shape))]
-        return replace(self, layers=[*front, *self.layers], row_shape=(features.width,))
+        if features.affine is None:
+            raise UnreadableError("bounds on a network need the steps before it to be affine")
+        if features.width * self.n_features > _MOST_PREPROCESSING_CELLS:
+            raise UnreadableError("the steps before the network have too many columns for its bounds")
+        slopes, offsets, slope_errors, offset_errors = (
+            torch.tensor(dense(part).T, dtype=torch.float64, device=self.device)
+            for part in vars(features.affine).values()
+        )
+        steps = Preprocessing(slopes, offsets, weight_errors=slope_errors, bias_errors=offset_errors)
+        front = Graph((Node(Input(), (), features.width), Node(steps, (0,), self.n_features)))
+        if self.input_dtype != torch.float64:
+            front = front.then(Sum((1.0,)), self.graph.nodes[0].precision)
+        graph = self.graph.to(torch.float64).after(front)
+        return Network(graph, (features.width,), torch.float64, torch.float64, self.device, self.tie)
 
     def shifted(self, offsets: Array) -> "Network":
-        last = self.layers[-1]
-        single = isinstance(last, Dense) and len(last.weight) == 1
-        bias = torch.tensor(np.diff(offsets) if single else offsets).to(self._dtype)
-        return replace(self, layers=[*self.layers, Elementwise(torch.ones_like(bias), bias)])
+        single = self.graph.nodes[-1].width == 1
+        shift = torch.tensor(np.diff(offsets) if single else offsets, dtype=self.dtype, device=self.device)
+        return replace(self, graph=self.graph.then(Sum((1.0,), shift), self.graph.nodes[-1].precision))
+
+    def describe(self) -> str:
+        layers = [self.graph.nodes[at].width for at in self.graph.activations(self.graph.output)]
+        return f"a network of {sum(layers):,} units in {len(layers)} hidden layer{'' if len(layers) == 1 else 's'}"
+
+    def to_data(self) -> dict[str, Any]:
+        """The layers of a dense ReLU network."""
+        operators = [node.operator for node in self.graph.nodes[1:]]
+        layers = [layer for layer in operators[::2] if type(layer) is Dense]
+        if 2 * len(layers) != len(operators) + 1 or any(
+            type(between) is not ReLU for between in operators[1::2]
+        ):
+            raise NotImplementedError
+        return {
+            "layers": [{"weights": layer.weight.tolist(), "offsets": layer.bias.tolist()} for layer in layers]
+        }  # type: ignore[union-attr]
+
+
+def dense_network(
+    layers: Sequence[tuple[Array, Array]],
+    activation: Activation | None = ReLU(),  # noqa: B008
+    squashed: bool = False,
+) -> Network:
+    """NumPy's (weights, offsets) of each layer, with an activation between each two, and a softmax if ``squashed``."""
+    if not all(np.isfinite(part).all() for layer in layers for part in layer):
+        raise UnreadableError("the model's weights hold NaN or infinite values")
+    tensors = [
+        (torch.tensor(weights, device="cpu"), torch.tensor(offsets, device="cpu"))
+        for weights, offsets in layers
+    ]
+    precision = Precision.of(tensors[0][0].dtype)
+    graph = dense_graph(tensors, activation, precision).to(torch.float64)
+    tie = tie_margin(precision, max(graph.nodes[-1].width, 2)) if squashed else 0.0
+    return Network(graph, (graph.nodes[0].width,), torch.float64, torch.float64, torch.device("cpu"), tie)
+
+
+@dataclass(frozen=True, eq=False)
+class OpaqueNetwork(Snapshot):
+    """A module that has no certificate, because of ``obstacle``. It is attacked as it runs."""
+
+    classifier: ModuleClassifier
+    obstacle: str
+
+    def __post_init__(self) -> None:
+        _set_shape(self, self.classifier.shape)
+
+    def scores(self, X: Matrix) -> Array:
+        return self.classifier.decision_function(dense(X))
+
+    def rounding(self, X: Matrix) -> float:
+        """Nothing is known of it, and the module may be random."""
+        return math.inf
+
+    def bound(self, case: Case, effort: Effort) -> MarginBounds:
+        _check_changes(case, self.obstacle)
+        classifier, place = self.classifier, self.classifier.place
+        scorer, dtype = (
+            Scorer(classifier.module, classifier.shape),
+            torch.promote_types(place["dtype"], torch.float32),
+        )
+        target = Target(
+            classifier.scores, lambda rows: scorer(rows.to(**place)), place["device"], dtype, place["dtype"]
+        )
+        with untouched(classifier.module):
+            margins = Search(target, None, case, effort).run()
+        notes = (f"No certificate: {self.obstacle}.",) if effort.certify else ()
+        return replace(margins, notes=(*notes, *margins.notes))
+
+    def behind(self, features: FeatureMap) -> Snapshot:
+        raise UnreadableError(self.obstacle)
+
+    def shifted(self, offsets: Array) -> Snapshot:
+        raise UnreadableError(self.obstacle)
 
     def describe(self) -> str:
         return "a network"
 
-    def to_data(self) -> dict[str, Any]:
-        layers = [layer for layer in self.layers if isinstance(layer, Dense) and layer.bias is not None]
-        return {"layers": [{"weights": at.weight.tolist(), "offsets": at.bias.tolist()} for at in layers]}
+
+def _set_shape(snapshot: Snapshot, shape: tuple[int, ...]) -> None:
+    vars(snapshot).update(n_features=math.prod(shape), shape=shape if len(shape) > 1 else None)
+
+
+def _check_changes(case: Case, obstacle: str = "bounds on a network take one flip or lie at most") -> None:
+    """Single changes are tried one by one. Their combinations are too many."""
+    if case.region.flips + case.region.lies > 1:
+        raise UnreadableError(obstacle)

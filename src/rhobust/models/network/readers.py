@@ -1,40 +1,102 @@
 """Each kind of network as a snapshot."""
 
-from typing import Any
+import pickle
+import random
+from collections.abc import Callable
+from typing import TYPE_CHECKING, Any
 
+import numpy as np
 import torch
-from sklearn.neural_network import MLPClassifier
+from torch import Tensor
 
 from rhobust.models.base import Snapshot, UnreadableError
-from rhobust.models.network.chain import Chain, UnknownLayerError
-from rhobust.models.network.classifier import ModuleClassifier
-from rhobust.models.network.estimator import RobustMLPClassifier
-from rhobust.models.network.model import Network, dense_network
+from rhobust.models.network.activations import ReLU, Sigmoid, Tanh
+from rhobust.models.network.classifier import EXAMPLES, ModuleClassifier, repeated
+from rhobust.models.network.model import Network, OpaqueNetwork, dense_network
+from rhobust.models.network.reading.tracing import Trace, trace
+from rhobust.models.network.scores import as_scores, untouched
+
+if TYPE_CHECKING:
+    from sklearn.neural_network import MLPClassifier
+
+    from rhobust.models.network.estimator import RobustMLPClassifier
+
+_SKLEARN_ACTIVATIONS = {"identity": None, "relu": ReLU(), "logistic": Sigmoid(), "tanh": Tanh()}
+RANDOM = "the model is random, or changes from one call to the next"
 
 
 def read_module(classifier: ModuleClassifier) -> Snapshot:
-    place = classifier.place
-    try:
-        chain = Chain(classifier.module, classifier.example)
-    except UnknownLayerError as error:
-        return Network([], classifier.shape, place, classifier.module, f"the bounds do not know {error}")
-    dtype = torch.promote_types(place["dtype"], torch.float32)
-    with torch.no_grad():
-        layers = [
-            make(lambda value: value.detach().to(dtype, copy=True) if torch.is_tensor(value) else value)
-            for make in chain._makers
-        ]
-    return Network(layers, classifier.shape, place)
+    """The graph of what the module really runs, or the module itself if that cannot be proved."""
+    with untouched(classifier.module):
+        try:
+            if _is_random(classifier):
+                raise UnreadableError(RANDOM)
+            recorded = trace(classifier.module.once, classifier.batch())
+            return traced_network(recorded, classifier.scores, classifier.examples)
+        except UnreadableError as obstacle:
+            return OpaqueNetwork(classifier, str(obstacle))
 
 
-def read_estimator(estimator: RobustMLPClassifier) -> Snapshot:
-    for method in ("predict", "decision_function"):
-        if getattr(type(estimator), method) is not getattr(RobustMLPClassifier, method):
-            raise UnreadableError(f"{type(estimator).__name__} has a {method} of its own")
+def traced_network(recorded: Trace, real_scores: Callable[[Tensor], Tensor], examples: Tensor) -> Network:
+    """The network of a trace, once it has given the model's real scores on other rows than it was made from."""
+    if recorded.draws:
+        raise UnreadableError(RANDOM)
+    graph, tie = recorded.decision()
+    rows = repeated(examples, EXAMPLES)
+    fading = torch.linspace(0.9, 0.3, EXAMPLES).to(rows).reshape(-1, *[1] * (rows.dim() - 1))
+    rows = torch.cat([rows, fading * rows.roll(1, dims=0)])
+    real = real_scores(rows)
+    read = as_scores(
+        recorded.graph(rows.flatten(1).to(recorded.builder.dtype)), len(rows), recorded.threshold
+    )
+    tolerance = max(node.precision.of_sum(1) for node in graph.nodes) ** 0.5 * 4
+    if not torch.allclose(
+        read.to(real), real, 0, tolerance * float(real.nan_to_num(0, 0, 0).abs().max()), equal_nan=True
+    ):
+        raise UnreadableError("the model's scores differ from those of the operators that it was seen to run")
+    return Network(
+        graph, tuple(examples.shape[1:]), recorded.builder.dtype, examples.dtype, examples.device, tie
+    )
+
+
+def _is_random(classifier: ModuleClassifier) -> bool:
+    """Whether a call draws from one of the global generators, or gives other scores than the call before."""
+    device = classifier.place["device"]
+
+    def states() -> bytes:
+        on_device = (
+            torch.get_rng_state()
+            if device.type == "cpu"
+            else getattr(torch, device.type).get_rng_state(device)
+        )
+        generators = (torch.get_rng_state().tolist(), on_device.tolist(), random.getstate())
+        return pickle.dumps((generators, np.random.get_state()))  # noqa: NPY002
+
+    before, first = states(), classifier.scores(classifier.examples).clone()
+    second = classifier.scores(classifier.examples)
+    return states() != before or not torch.allclose(first, second, 0, 0, equal_nan=True)
+
+
+def read_estimator(estimator: "RobustMLPClassifier") -> Snapshot:
+    from rhobust.models.network.estimator import RobustMLPClassifier
+
+    _refuse_overrides(estimator, RobustMLPClassifier)
     return estimator.snapshot()
 
 
-def read_sklearn(model: Any) -> Snapshot:
-    if type(model) is not MLPClassifier or model.activation != "relu":
-        raise UnreadableError(f"this {type(model).__name__} is not a plain ReLU network")
-    return dense_network([(w.T, b) for w, b in zip(model.coefs_, model.intercepts_, strict=True)])
+def read_sklearn(model: "MLPClassifier") -> Snapshot:
+    from sklearn.neural_network import MLPClassifier
+
+    if type(model) is not MLPClassifier:
+        raise UnreadableError(f"{type(model).__name__} may not predict as MLPClassifier does")
+    _refuse_overrides(model, MLPClassifier)
+    if model._label_binarizer.y_type_.startswith("multilabel") or len(model.classes_) < 2:
+        raise UnreadableError("this MLPClassifier does not choose one of several classes")
+    layers = [(weights.T, offsets) for weights, offsets in zip(model.coefs_, model.intercepts_, strict=True)]
+    return dense_network(layers, _SKLEARN_ACTIVATIONS[model.activation], squashed=True)
+
+
+def _refuse_overrides(model: Any, kind: type) -> None:
+    for method in ("predict", "decision_function"):
+        if method in vars(model) or getattr(type(model), method, None) is not getattr(kind, method, None):
+            raise UnreadableError(f"this {type(model).__name__} has a {method} of its own")

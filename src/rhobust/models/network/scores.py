@@ -1,72 +1,123 @@
-"""Any module's output as one score per class, and as margins."""
+"""Running any module without disturbing it, and its output as one score per class and as margins."""
 
-from collections.abc import Iterator
-from contextlib import contextmanager
+import random
+import sys
+from collections.abc import Iterator, Mapping
+from contextlib import ExitStack, contextmanager
 from itertools import chain
 from typing import Any
 
+import numpy as np
 import torch
 from torch import Tensor, nn
 from torch.overrides import TorchFunctionMode
 
-from rhobust._utils.errors import InputError
+from rhobust._utils.errors import InputError, listing
+from rhobust.models.base import UnreadableError
+from rhobust.models.network.reading.tracing import trace
 
-SQUASHES = ("softmax", "log_softmax", "sigmoid")
+#: The names under which the scores are looked for in a dictionary of outputs, or among its attributes.
+SCORE_NAMES = ("logits", "scores", "out", "output", "probabilities", "probs")
 
 
-class _Watch(TorchFunctionMode):
+class _LastSquash(TorchFunctionMode):
     """Remembers the last softmax or sigmoid of a forward pass, with what went into it."""
 
-    before: Any = None
-    after: Any = None
+    def __init__(self) -> None:
+        super().__init__()
+        self._before: Tensor | None = None
 
     def __torch_function__(self, function: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
         result, name = function(*args, **(kwargs or {})), getattr(function, "__name__", "")
-        axis = (kwargs or {}).get("dim", args[1] if len(args) > 1 else None)
-        if name in SQUASHES and args and axis in (None, 1, -1):
-            self.before, self.after = args[0], result
+        if name in ("softmax", "log_softmax", "sigmoid") and args and not result.is_inference():
+            axis = (kwargs or {}).get("dim", args[1] if len(args) > 1 else None)
+            classes = result[0].numel() if result.dim() > 1 else 1
+            over_classes = name == "sigmoid" or 1 < classes == result.shape[1 if axis is None else axis]
+            self._before, self._after, self._version = (
+                args[0] if over_classes else None,
+                result,
+                result._version,
+            )
         return result
+
+    def logits(self, output: Tensor) -> Tensor | None:
+        """What went into it, if ``output`` is its result and has not been changed since."""
+        if self._before is None or self._after._version != self._version:
+            return None
+        same = (output.data_ptr(), output.numel()) == (self._after.data_ptr(), self._after.numel())
+        return self._before.reshape(output.shape) if same else None
 
 
 class Scorer:
-    """Gives scores (rows, classes) for flat rows. One output f means the two scores 0 and f.
+    """Gives scores (rows, classes) for flat rows, to attack and to train on. One output f means the scores 0 and f.
 
-    A final softmax or sigmoid is undone exactly, by taking its input: it would hide the gradient.
+    A last softmax or sigmoid would hide the gradient, so it is undone: exactly, by taking its input, or else
+    for a single probability by the logit.
     """
 
     def __init__(self, model: nn.Module, shape: tuple[int, ...]) -> None:
         self.model, self.shape = model, shape
         self._squashed = True
+        self._threshold: float | None = None
 
     def __call__(self, rows: Tensor) -> Tensor:
         inputs = rows.reshape(-1, *self.shape).clone()  # the model may change its input in place
-        if not self._squashed:
-            return as_scores(self.model(inputs), len(rows))
-        with _Watch() as watch:
-            output = self.model(inputs)
-        output = getattr(output, "logits", output)
-        self._squashed = (
-            watch.after is not None
-            and isinstance(output, Tensor)
-            and (output.data_ptr(), output.numel()) == (watch.after.data_ptr(), watch.after.numel())
-        )
-        return as_scores(watch.before.reshape(output.shape) if self._squashed else output, len(rows))
+        if self._squashed:
+            with _LastSquash() as watch:
+                output = output_of(self.model(inputs))
+            if (logits := watch.logits(output)) is not None:
+                return as_scores(logits, len(rows))
+            self._squashed = False
+        else:
+            output = output_of(self.model(inputs))
+        if output.numel() == len(rows) and self._threshold is None:
+            self._threshold = threshold(unwrapped(self.model), rows[:1].repeat(2, 1).reshape(2, *self.shape))
+        if self._threshold:
+            output = output.to(torch.promote_types(output.dtype, torch.float32))
+            output = output.logit(torch.finfo(output.dtype).eps)
+        return as_scores(output, len(rows))
 
 
-def as_scores(output: Any, rows: int) -> Tensor:
-    """A model's output as (rows, classes), in at least single precision."""
-    output = getattr(output, "logits", output)
-    if not isinstance(output, Tensor) or not (output.shape[:1] == (rows,) or rows == 1):
-        found = f"shape {tuple(output.shape)}" if isinstance(output, Tensor) else f"a {type(output).__name__}"
+def threshold(module: nn.Module, rows: Tensor) -> float:
+    """Above what a module's single output means the second class: ½ for a probability, and else 0."""
+    with untouched(module):
+        try:
+            return trace(lambda batch: output_of(module(batch)), rows).threshold
+        except UnreadableError:
+            return 0.0
+
+
+def output_of(output: Any) -> Tensor:
+    """The scores among a module's outputs: by their name, or else the first of a tuple or a dictionary's only."""
+    if isinstance(output, Tensor):
+        return output
+    for name in SCORE_NAMES:
+        named = output.get(name) if isinstance(output, Mapping) else getattr(output, name, None)
+        if named is not None:
+            return output_of(named)
+    if isinstance(output, Mapping):
+        if len(output) != 1:
+            raise InputError(
+                f"The model gives the outputs {listing(output)}. Name the classes' scores 'logits'."
+            )
+        return output_of(*output.values())
+    if not isinstance(output, tuple | list) or not output:
+        raise InputError(f"The model must give a tensor of scores, but gave a {type(output).__name__}.")
+    return output_of(output[0])
+
+
+def as_scores(output: Tensor, rows: int, threshold: float = 0.0) -> Tensor:
+    """A model's output as (rows, classes), in at least single precision. One output competes with ``threshold``."""
+    if output.shape[:1] != (rows,) and rows != 1:
         raise InputError(
-            f"The model must give one row of scores for each of {rows} inputs, but gave {found}."
+            f"The model must give one row of scores for each of {rows} inputs, but gave shape {tuple(output.shape)}."
         )
     if sum(size > 1 for size in output.shape[1:]) > 1:
         raise InputError(
             f"The model must give one score per class, but gave the shape {tuple(output.shape)}."
         )
     scores = output.reshape(rows, -1).to(torch.promote_types(output.dtype, torch.float32))
-    return torch.cat([torch.zeros_like(scores), scores], dim=1) if scores.shape[1] == 1 else scores
+    return torch.cat([torch.full_like(scores, threshold), scores], dim=1) if scores.shape[1] == 1 else scores
 
 
 def rival_margins(scores: Tensor, labels: Tensor) -> Tensor:
@@ -115,3 +166,24 @@ def placement(model: nn.Module, x: Tensor) -> dict[str, Any]:
         if tensor.is_floating_point():
             return {"device": tensor.device, "dtype": tensor.dtype}
     return {"device": x.device, "dtype": x.dtype if x.is_floating_point() else torch.float32}
+
+
+@contextmanager
+def untouched(model: nn.Module) -> Iterator[None]:
+    """Evaluation mode in the model's own precision, uncompiled and without gradients.
+
+    Its modes, and the random states of Torch, NumPy and Python, are put back afterwards.
+    """
+    device = placement(model, torch.empty(0))["device"]
+    with ExitStack() as stack:
+        stack.enter_context(probing(model))
+        stack.enter_context(torch.no_grad())
+        stack.enter_context(torch.autocast(device.type, enabled=False))
+        stack.enter_context(
+            torch.random.fork_rng([] if device.type == "cpu" else [device], device_type=device.type)
+        )
+        stack.callback(random.setstate, random.getstate())
+        stack.callback(np.random.set_state, np.random.get_state())  # noqa: NPY002
+        if "torch._dynamo" in sys.modules:  # else nothing can have been compiled
+            stack.enter_context(torch.compiler.set_stance("force_eager"))
+        yield

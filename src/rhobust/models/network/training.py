@@ -13,8 +13,8 @@ from torch.optim.adamw import adamw
 from rhobust._utils.arrays import Array, column_moments
 from rhobust.estimators import Training
 from rhobust.losses import Loss
-from rhobust.models.network.bounds import Bounds
-from rhobust.models.network.layers import Dense, Layer, ReLU
+from rhobust.models.network.bounds import margin_bounds
+from rhobust.models.network.graph import dense_graph
 from rhobust.models.network.schedule import Stage
 from rhobust.threat.steps import Neighbourhood
 
@@ -43,9 +43,7 @@ def train_on_bounds(
     with torch.inference_mode(False), torch.enable_grad(), torch.autocast("cpu", enabled=False):
         sizes = [X.shape[1], *widths, 1 if classes == 2 else classes]
         tensors = _start(sizes, (X[draw(widths[0])] - centre) * zoom, zoom > 0, random)
-        layers: list[Layer] = []
-        for weights, offsets in zip(tensors[::2], tensors[1::2], strict=True):
-            layers += [Dense(weights, offsets), ReLU()]
+        graph = dense_graph(list(zip(tensors[::2], tensors[1::2], strict=True)))
         moments = [[torch.zeros_like(tensor) for tensor in tensors] for _ in range(2)]
         counts = [torch.zeros((), dtype=torch.float32) for _ in tensors]
         for step in range(steps):
@@ -58,8 +56,7 @@ def train_on_bounds(
             parts = (raw.x - centre) * zoom, raw.scale * zoom, raw.low, raw.high
             x, scale, low, high = (torch.from_numpy(part.astype(np.float32)) for part in parts)
             around = replace(raw, x=x, scale=scale, low=low, high=high)
-            bounds = Bounds(layers[:-1], around, X.shape[1:]).propagate()
-            margins = bounds.margins(labels, labels[:, None] != torch.arange(classes), "interval")
+            margins = margin_bounds(graph, around, labels)
             gradients = list(torch.autograd.grad(stage.worst_case(margins).mean(), tensors))
             rate = _RATE * min(0.1 + 20 * progress, (1 + math.cos(math.pi * step / steps)) / 2)
             with torch.no_grad():  # the function and not the class, whose first use costs seconds of imports

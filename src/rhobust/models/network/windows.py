@@ -1,77 +1,184 @@
-"""Which part of each layer a backward pass has to look at: all of it, or one unit's receptive field."""
+"""Coefficients on a layer's units: on all of them, or on the receptive field of one unit of an image."""
+
+import math
+from dataclasses import dataclass, replace
 
 import torch
 from torch import Tensor
 from torch.nn import functional as F
 
-from rhobust.models.network.layers import Affine, Convolution, Elementwise, Layer
+from rhobust.models.network.activations import Activation
+from rhobust.models.network.graph import Graph
+from rhobust.models.network.operators import Affine, Convolution, Sum
 
 
+@dataclass(frozen=True, eq=False)
 class Whole:
-    """Coefficients as wide as the layer, one set for each of ``rows``."""
+    """Linear functions of a layer, one in each line of ``values``.
 
-    def __init__(self, rows: Tensor) -> None:
-        self.rows = rows
+    ``rows`` says to which row of the batch each belongs. None is one function for each row.
+    """
 
-    def of_rows(self, values: Tensor) -> Tensor:
-        """A batch's values, where the coefficients are."""
-        return values[self.rows]
+    values: Tensor
+    rows: Tensor | None
 
-    def shared(self, values: Tensor) -> Tensor:
+    def holding(self, values: Tensor) -> "Whole":
+        """Other coefficients on the same units."""
+        return Whole(values, self.rows)
+
+    def plus(self, other: "Whole") -> "Whole":
+        return self.holding(self.values + other.values)
+
+    def of_rows(self, units: Tensor) -> Tensor:
+        """A batch's values, laid out as the coefficients are."""
+        return units if self.rows is None else units.index_select(0, self.rows)
+
+    def shared(self, units: Tensor) -> Tensor:
         """The same for values that all rows share."""
-        return values
+        return units
 
-    def back(self, layer: Affine, weights: Tensor, shape: torch.Size) -> Tensor:
-        """The coefficients on the layer's input, whose shape is given, from those on its output."""
-        return layer.transposed(weights, shape)
+    def times(self, units: Tensor) -> Tensor:
+        """Each function at values that all rows share."""
+        return self.values @ units
+
+    def through(self, operator: Affine) -> list["Whole | None"]:
+        """The coefficients on the operator's inputs, from these on its output."""
+        return [None if part is None else self.holding(part) for part in operator.transposed(self.values)]
 
 
-class Patch(Whole):
-    """Coefficients on a small window of an image, which grows as it goes back through convolutions."""
+@dataclass(frozen=True, eq=False)
+class Patches(Whole):
+    """Functions that are 0 outside a small window of an image, which grows on its way back through convolutions.
 
-    def __init__(self, rows: Tensor, places: Tensor, shape: torch.Size) -> None:
-        super().__init__(rows)
-        self._corner = [places // shape[2], places % shape[2]]
-        self._locate(shape, (1, 1))
+    Attributes:
+        values: (functions, height·width·channels), where cells outside the image hold 0.
+        image: the layer's (channels, height, width).
+        places: (functions, 2): the cell that each started from.
+        stride, corner, size: a window of ``size`` has its first cell at places·stride + corner.
+    """
 
-    @staticmethod
-    def pays(layers: list[Layer], shapes: list[torch.Size]) -> bool:
-        """Whether these first layers of a chain keep a unit's receptive field well inside the image."""
-        size = 1
-        for layer in reversed(layers):
-            if isinstance(layer, Convolution) and layer.planar:
-                stride, _, dilation, _ = layer.planar
-                size = (size - 1) * max(stride) + (max(layer.weight.shape[2:]) - 1) * max(dilation) + 1
-            elif isinstance(layer, Affine) and not isinstance(layer, Elementwise):
-                return False
-        return len(shapes[0]) == 3 and 2 * size**2 < shapes[0][1] * shapes[0][2]
+    rows: Tensor
+    image: tuple[int, ...]
+    places: Tensor
+    stride: tuple[int, ...] = (1, 1)
+    corner: tuple[int, ...] = (0, 0)
+    size: tuple[int, ...] = (1, 1)
 
-    def _locate(self, shape: torch.Size, window: tuple[int, ...]) -> Tensor:
-        """Index the window's cells, and say which lie inside the image and not in its padding."""
-        down, across = (
-            c[:, None] + torch.arange(n, device=c.device) for c, n in zip(self._corner, window, strict=True)
+    @classmethod
+    def picking(cls, rows: Tensor, units: Tensor, signs: Tensor, image: tuple[int, ...]) -> "Patches":
+        """The functions sign·unit."""
+        channels, down, across = units // math.prod(image[1:]), units // image[2] % image[1], units % image[2]
+        values = signs.new_zeros(len(rows), image[0]).scatter_(1, channels[:, None], signs[:, None])
+        return cls(values, rows, image, torch.stack([down, across], dim=1))
+
+    def holding(self, values: Tensor) -> "Patches":
+        return replace(self, values=values)
+
+    def plus(self, other: Whole) -> "Patches":
+        assert isinstance(other, Patches) and other.stride == self.stride
+        corner = tuple(map(min, self.corner, other.corner))
+        ends = [[c + n for c, n in zip(part.corner, part.size, strict=True)] for part in (self, other)]
+        size = tuple(max(a, b) - c for a, b, c in zip(*ends, corner, strict=True))
+        total = self.values.new_zeros(len(self.rows), *size, self.image[0])
+        for part in (self, other):
+            top, left = part.corner[0] - corner[0], part.corner[1] - corner[1]
+            total[:, top : top + part.size[0], left : left + part.size[1]] += part._windows()
+        return replace(self, values=total.flatten(1), corner=corner, size=size)
+
+    def of_rows(self, units: Tensor) -> Tensor:
+        cells = self._cells()[0] + self.rows[:, None] * math.prod(self.image[1:])
+        return self._by_cell(units).index_select(0, cells.flatten()).reshape(len(cells), -1)
+
+    def shared(self, units: Tensor) -> Tensor:
+        return self._by_cell(units).index_select(0, self._cells()[0].flatten()).reshape(len(self.rows), -1)
+
+    def times(self, units: Tensor) -> Tensor:
+        return torch.linalg.vecdot(self.values, self.shared(units))
+
+    def through(self, operator: Affine) -> list[Whole | None]:
+        if isinstance(operator, Sum):
+            factors = (self.shared(f) if isinstance(f, Tensor) else f for f in operator.factors)
+            return super().through(Sum(tuple(factors)))
+        assert isinstance(operator, Convolution)
+        windows = F.conv_transpose2d(
+            self._windows().permute(0, 3, 1, 2),
+            operator.weight,
+            stride=operator.stride,
+            dilation=operator.dilation,
+            groups=operator.groups,
+        ).permute(0, 2, 3, 1)
+        grown = replace(
+            self,
+            image=operator.input_shape,
+            stride=tuple(a * b for a, b in zip(self.stride, operator.stride, strict=True)),
+            corner=tuple(
+                c * s - p for c, s, p in zip(self.corner, operator.stride, operator.padding, strict=True)
+            ),
+            size=windows.shape[1:3],
         )
-        in_rows, in_columns = (down >= 0) & (down < shape[1]), (across >= 0) & (across < shape[2])
-        inside = in_rows[:, :, None] & in_columns[:, None]
-        self._shape, self._cells = shape, (down[:, :, None] * shape[2] + across[:, None]) * inside
-        return inside[:, None]
+        return [grown.holding((windows.flatten(1, 2) * grown._cells()[1][:, :, None]).flatten(1))]
 
-    def of_rows(self, values: Tensor) -> Tensor:
-        cells = values.reshape(-1, *self._shape).permute(0, 2, 3, 1).reshape(-1, self._shape[0])
-        return cells[self._cells + self.rows[:, None, None] * self._shape[1] * self._shape[2]].permute(
-            0, 3, 1, 2
-        )
+    def _windows(self) -> Tensor:
+        return self.values.reshape(-1, *self.size, self.image[0])
 
-    def shared(self, values: Tensor) -> Tensor:
-        if values.shape[-2:].numel() == 1:
-            return values
-        return values.expand(1, *self._shape)[0].flatten(1).T[self._cells].permute(0, 3, 1, 2)
+    def _by_cell(self, units: Tensor) -> Tensor:
+        """(rows·cells, channels)."""
+        return units.reshape(-1, self.image[0], math.prod(self.image[1:])).mT.reshape(-1, self.image[0])
 
-    def back(self, layer: Affine, weights: Tensor, shape: torch.Size) -> Tensor:
-        if isinstance(layer, Elementwise):
-            return weights * self.shared(layer.factor)
-        assert isinstance(layer, Convolution) and layer.planar
-        stride, padding, dilation, groups = layer.planar
-        weights = F.conv_transpose2d(weights, layer.weight, stride=stride, dilation=dilation, groups=groups)
-        self._corner = [c * s - p for c, s, p in zip(self._corner, stride, padding, strict=True)]
-        return weights * self._locate(shape, weights.shape[2:])
+    def _cells(self) -> tuple[Tensor, Tensor]:
+        """The position in the image of each window's cells, and whether they lie inside it."""
+        if "_located" not in vars(self):
+            down, across = (
+                self.places[:, axis, None] * self.stride[axis]
+                + torch.arange(
+                    self.corner[axis], self.corner[axis] + self.size[axis], device=self.rows.device
+                )
+                for axis in range(2)
+            )
+            in_rows, in_columns = (
+                (down >= 0) & (down < self.image[1]),
+                (across >= 0) & (across < self.image[2]),
+            )
+            inside = (in_rows[:, :, None] & in_columns[:, None]).flatten(1)
+            vars(self)["_located"] = (
+                (down[:, :, None] * self.image[2] + across[:, None]).flatten(1) * inside,
+                inside,
+            )
+        return vars(self)["_located"]
+
+
+def patch_layout(graph: Graph, top: int) -> tuple[tuple[int, ...], float] | None:
+    """The image shape of ``top``, and the share of the input that one unit sees, if patches suit this node.
+
+    They do where all before it is planar convolutions, sums and activations whose branches keep step, and
+    the share is under a half.
+    """
+    #: By node: its image, the stride between its cells on the input, and the side of their receptive fields.
+    views: dict[int, tuple[tuple[int, ...], tuple[int, ...], int]] = {}
+    area = 0
+    for at in graph.ancestors(top):
+        operator, inputs = graph.nodes[at].operator, graph.nodes[at].inputs
+        known = [views[source] for source in inputs if source in views]
+        if isinstance(operator, Convolution):
+            image, stride, side = known[0] if known else (operator.input_shape, (1, 1), 1)
+            whole_input = graph.nodes[inputs[0]].width == math.prod(image)
+            if len(image) != 3 or operator.is_transposed or image != operator.input_shape or not whole_input:
+                return None
+            side += (max(operator.weight.shape[2:]) - 1) * max(operator.dilation) * max(stride)
+            views[at] = (
+                operator.output_shape,
+                tuple(a * b for a, b in zip(stride, operator.stride, strict=True)),
+                side,
+            )
+            area = area or image[1] * image[2]
+        elif not isinstance(operator, Sum | Activation) or len(known) not in (0, len(inputs)):
+            return None
+        elif known:
+            if any(view[:2] != known[0][:2] for view in known):
+                return None
+            views[at] = max(known)
+    first = [graph.nodes[at] for at in views if graph.nodes[at].inputs[0] not in views]
+    if top not in views or len({node.operator.input_shape for node in first}) > 1:  # type: ignore[attr-defined]
+        return None
+    share = views[top][2] ** 2 / area
+    return (views[top][0], share) if share < 0.5 else None

@@ -1,0 +1,103 @@
+"""Branch and bound on the inputs, which pays where few of them move (Wang et al., 2018)."""
+
+from dataclasses import dataclass, replace
+
+import torch
+from torch import Tensor
+
+from rhobust.models.network.bounds import Relaxation, margin_functions
+from rhobust.models.network.branching import Witness
+from rhobust.models.network.budget import Budget, batch_size, batches
+from rhobust.models.network.goals import Batch
+from rhobust.models.network.graph import Graph
+from rhobust.models.network.tightening import Tightener
+from rhobust.models.network.windows import Whole
+from rhobust.threat.ball import norm
+from rhobust.threat.steps import Neighbourhood
+
+#: With more moving inputs than this, halving them all once takes too many cells.
+MOST_INPUTS = 8
+#: Open cells may hold this many numbers.
+_MOST_NUMBERS = 1 << 25
+#: A cell is dropped only if it is outside the ball by more than the rounding of a norm in single precision.
+_OUTSIDE = 1 + 1e-4
+
+
+@dataclass(eq=False)
+class _Cells(Batch):
+    """Boxes low ≤ δ ≤ high in some rows' neighbourhoods, with lower bounds on their margins (cells, classes)."""
+
+    rows: Tensor
+    low: Tensor
+    high: Tensor
+    bounds: Tensor
+
+    @property
+    def nearest(self) -> Tensor:
+        """The δ of least norm."""
+        return self.high.clamp(max=0).maximum(self.low)
+
+
+@dataclass(frozen=True, eq=False)
+class Halving:
+    """Proves margins above ``target`` by halving the neighbourhoods, with fresh bounds on every layer."""
+
+    graph: Graph
+    around: Neighbourhood
+    labels: Tensor
+    target: float
+    budget: Budget
+    witness: Witness
+
+    def run(self, known: Tensor, allowance: float) -> Tensor:
+        """Raise the ``known`` bounds (rows, classes), one generation of cells after another."""
+        limit, settled = self.budget.done + allowance, torch.full_like(known, torch.inf)
+        size = batch_size(self.graph.units(self.graph.output) * known.shape[1], known.device)
+        cells = _Cells(
+            torch.arange(len(known), device=known.device), self.around.low, self.around.high, known
+        )
+        while 0 < cells.low.numel() < _MOST_NUMBERS and self.budget.done < limit and not self.budget.spent:
+            parts = []
+            for members in batches(torch.arange(len(cells), device=known.device), size):
+                part = cells.take(members)
+                parts.append(
+                    part if self.budget.done >= limit or self.budget.spent else self._halves(part, settled)
+                )
+            cells = _Cells.joined(parts)
+        return _lowered(settled, cells)
+
+    def _halves(self, cells: _Cells, settled: Tensor) -> _Cells:
+        """Bound some cells, note in ``settled`` those that need no more work, and halve the others."""
+        around, nearest = self.around.take(cells.rows), cells.nearest
+        # Seen from its nearest point, a cell's part of the ball lies within a ball of the same radius.
+        around = replace(around, x=around.inputs(nearest), low=cells.low - nearest, high=cells.high - nearest)
+        relaxation = Relaxation(self.graph, around, shift=(around.scale * nearest).abs())
+        relaxation.propagate(Tightener(self.budget, 0))
+        members, rivals = (~(cells.bounds > self.target)).nonzero(as_tuple=True)
+        labels, outputs = self.labels[cells.rows[members]], self.graph.nodes[-1].width
+        functions = Whole(margin_functions(labels, rivals, outputs, around.x), members)
+        result = relaxation.backward(self.graph.output, functions)
+        self.budget.spend(self.graph, self.graph.output, len(members) + 4 * len(cells), batches=6)
+        cells.bounds[members, rivals] = torch.fmax(cells.bounds[members, rivals], result.bounds)
+
+        slopes = result.coefficients[0]
+        worst = around.take(members)
+        broken = self.witness(cells.rows[members], worst.inputs(worst.best(-slopes)))
+        ended = (cells.bounds > self.target).all(dim=1) | broken[cells.rows]
+        _lowered(settled, cells.where(ended))
+        # An input may loosen the relaxation and yet have no slope, so all get the mean slope on top.
+        pull = torch.zeros_like(nearest).index_add_(0, members, (slopes * around.scale).abs().nan_to_num())
+        pull += pull.mean(dim=1, keepdim=True) + torch.finfo(pull.dtype).eps
+        cells, axes = (
+            cells.where(~ended),
+            (pull * (cells.high - cells.low)).argmax(dim=1, keepdim=True)[~ended],
+        )
+        middle = torch.lerp(cells.low, cells.high, 0.5).gather(1, axes)
+        below = replace(cells, high=cells.high.scatter(1, axes, middle))
+        halves = _Cells.joined([below, replace(cells, low=cells.low.scatter(1, axes, middle))])
+        return halves.where(norm(halves.nearest, around.region.p) <= _OUTSIDE * around.radius)
+
+
+def _lowered(bounds: Tensor, cells: _Cells) -> Tensor:
+    """Lower each row's bounds, in place, to those of its cells."""
+    return bounds.scatter_reduce_(0, cells.rows[:, None].expand_as(cells.bounds), cells.bounds, "amin")

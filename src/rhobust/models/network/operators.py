@@ -1,0 +1,346 @@
+"""The operators of a graph that are affine in their inputs. Every value is a batch of flat rows."""
+
+import math
+from abc import ABC, abstractmethod
+from dataclasses import dataclass
+from typing import NamedTuple
+
+import torch
+from torch import Tensor
+from torch.nn import functional as F
+
+
+class Box(NamedTuple):
+    """Bounds on each unit of a batch of values."""
+
+    lower: Tensor
+    upper: Tensor
+
+    @property
+    def magnitude(self) -> Tensor:
+        return torch.maximum(-self.lower, self.upper)
+
+    def take(self, rows: Tensor) -> "Box":
+        return Box(self.lower.index_select(0, rows), self.upper.index_select(0, rows))
+
+    def widened(self, error: Tensor) -> "Box":
+        return Box(self.lower - error, self.upper + error)
+
+    def within(self, other: "Box") -> "Box":
+        """What both boxes share."""
+        return Box(torch.maximum(self.lower, other.lower), torch.minimum(self.upper, other.upper))
+
+
+class Operator(ABC):
+    """A function of one or more values. Subclasses are dataclasses of numbers and tensors."""
+
+    @abstractmethod
+    def __call__(self, *inputs: Tensor) -> Tensor:
+        """The output."""
+
+    @abstractmethod
+    def interval(self, *boxes: Box) -> Box:
+        """Bounds on the output, from bounds on each input."""
+
+
+class Affine(Operator):
+    """W·inputs + bias.
+
+    Attributes:
+        kernel: "matmul" or "conv", where Torch has a setting for the precision of the products.
+        mixes: whether an output may depend on several units, or a unit feed several outputs.
+    """
+
+    bias: Tensor | None
+    kernel = ""
+    mixes = True
+
+    @property
+    @abstractmethod
+    def fan_in(self) -> int:
+        """How many terms are summed into one output."""
+
+    @property
+    @abstractmethod
+    def fan_out(self) -> int:
+        """How many outputs one unit feeds."""
+
+    @abstractmethod
+    def linear(self, *inputs: Tensor) -> Tensor:
+        """W·inputs."""
+
+    @abstractmethod
+    def absolute(self, *inputs: Tensor, power: float = 1) -> Tensor:
+        """|W|^power·inputs."""
+
+    @abstractmethod
+    def transposed(self, coefficients: Tensor) -> tuple[Tensor | None, ...]:
+        """coefficients·W: from coefficients on the output to those on each input. None stands for zeros."""
+
+    def affine(self, *inputs: Tensor) -> Tensor:
+        """W·inputs + bias."""
+        product = self.linear(*inputs)
+        return product if self.bias is None else product + self.bias
+
+    def __call__(self, *inputs: Tensor) -> Tensor:
+        return self.affine(*inputs)
+
+    def interval(self, *boxes: Box) -> Box:
+        centre = self.affine(*(torch.lerp(box.lower, box.upper, 0.5) for box in boxes))
+        width = self.absolute(*(box.upper - box.lower for box in boxes))
+        return Box(centre.sub(width, alpha=0.5), centre.add(width, alpha=0.5))
+
+    def size(self, *magnitudes: Tensor) -> Tensor:
+        """The sum of the sizes of each output's terms, to which its rounding error is in proportion."""
+        products = self.absolute(*magnitudes)
+        return products if self.bias is None else products + self.bias.abs()
+
+    def stated_error(self, *magnitudes: Tensor) -> Tensor | float:
+        """How far the real step is known to differ from this one, beside the rounding of its sums."""
+        return 0.0
+
+
+def _powered(weight: Tensor, power: float) -> Tensor:
+    return weight.abs() if power == 1 else weight.abs() ** power
+
+
+@dataclass(frozen=True, eq=False)
+class Dense(Affine):
+    """A matrix product, on each run of as many units as ``weight`` has columns."""
+
+    weight: Tensor
+    bias: Tensor | None = None
+    kernel = "matmul"
+
+    @property
+    def fan_in(self) -> int:
+        return self.weight.shape[1]
+
+    @property
+    def fan_out(self) -> int:
+        return self.weight.shape[0]
+
+    def linear(self, *inputs: Tensor) -> Tensor:
+        return _product(inputs[0], self.weight)
+
+    def affine(self, *inputs: Tensor) -> Tensor:
+        if inputs[0].shape[1] == self.fan_in:
+            return F.linear(inputs[0], self.weight, self.bias)
+        return super().affine(*inputs)
+
+    def absolute(self, *inputs: Tensor, power: float = 1) -> Tensor:
+        return _product(inputs[0], _powered(self.weight, power))
+
+    def transposed(self, coefficients: Tensor) -> tuple[Tensor]:
+        return (_product(coefficients, self.weight.T),)
+
+
+def _product(rows: Tensor, weight: Tensor) -> Tensor:
+    if rows.shape[1] == weight.shape[1]:
+        return F.linear(rows, weight)
+    return F.linear(rows.unflatten(1, (-1, weight.shape[1])), weight).flatten(1)
+
+
+@dataclass(frozen=True, eq=False, kw_only=True)
+class Preprocessing(Dense):
+    """A pipeline's steps as one matrix, from which they differ by |inputs|·weight_errors + bias_errors."""
+
+    weight_errors: Tensor
+    bias_errors: Tensor
+
+    def stated_error(self, *magnitudes: Tensor) -> Tensor:
+        return F.linear(magnitudes[0], self.weight_errors, self.bias_errors)
+
+
+@dataclass(frozen=True, eq=False)
+class Convolution(Affine):
+    """A convolution with zero padding, or a transposed one, between images of the shapes (channels, ...)."""
+
+    weight: Tensor
+    bias: Tensor | None
+    input_shape: tuple[int, ...]
+    output_shape: tuple[int, ...]
+    stride: tuple[int, ...]
+    padding: tuple[int, ...]
+    dilation: tuple[int, ...]
+    groups: int = 1
+    is_transposed: bool = False
+    kernel = "conv"
+
+    @property
+    def fan_in(self) -> int:
+        return self.input_shape[0] // self.groups * math.prod(self.weight.shape[2:])
+
+    @property
+    def fan_out(self) -> int:
+        return self.output_shape[0] // self.groups * math.prod(self.weight.shape[2:])
+
+    def linear(self, *inputs: Tensor) -> Tensor:
+        return self._apply(inputs[0], self.weight, backwards=False)
+
+    def absolute(self, *inputs: Tensor, power: float = 1) -> Tensor:
+        return self._apply(inputs[0], _powered(self.weight, power), backwards=False)
+
+    def transposed(self, coefficients: Tensor) -> tuple[Tensor]:
+        return (self._apply(coefficients, self.weight, backwards=True),)
+
+    def _apply(self, rows: Tensor, weight: Tensor, backwards: bool) -> Tensor:
+        source, target = (self.input_shape, self.output_shape)[:: -1 if backwards else 1]
+        spreads = self.is_transposed != backwards
+        axes = zip(
+            source[1:], target[1:], weight.shape[2:], self.stride, self.padding, self.dilation, strict=True
+        )
+        # Cells at the far edge that a stride passes over.
+        missed = [m - (n - 1) * s + 2 * p - d * (k - 1) - 1 if spreads else 0 for n, m, k, s, p, d in axes]
+        settings = (self.stride, self.padding, self.dilation, spreads, missed, self.groups)
+        return torch.convolution(rows.reshape(-1, *source), weight, None, *settings).reshape(len(rows), -1)
+
+
+@dataclass(frozen=True, eq=False)
+class Gather(Affine):
+    """Picks units from the inputs laid end to end: slices, transposes, concatenation and padding.
+
+    The position after the last unit holds 0, so ``bias`` gives the value of a constant output.
+    """
+
+    positions: Tensor
+    widths: tuple[int, ...]
+    bias: Tensor | None
+    most_copies: int
+
+    @property
+    def mixes(self) -> bool:  # type: ignore[override]
+        return self.most_copies > 1 or len(self.widths) > 1
+
+    @property
+    def fan_in(self) -> int:
+        return 1
+
+    @property
+    def fan_out(self) -> int:
+        return self.most_copies
+
+    def linear(self, *inputs: Tensor) -> Tensor:
+        units = torch.cat([*inputs, inputs[0].new_zeros(len(inputs[0]), 1)], dim=1)
+        return units.gather(1, self.positions.expand(len(units), -1))
+
+    def absolute(self, *inputs: Tensor, power: float = 1) -> Tensor:
+        return self.linear(*inputs)
+
+    def transposed(self, coefficients: Tensor) -> tuple[Tensor, ...]:
+        sums = coefficients.new_zeros(len(coefficients), sum(self.widths) + 1)
+        sums.scatter_add_(1, self.positions.expand_as(coefficients), coefficients)
+        return sums[:, :-1].split(list(self.widths), dim=1)
+
+    def interval(self, *boxes: Box) -> Box:
+        return Box(self(*(box.lower for box in boxes)), self(*(box.upper for box in boxes)))
+
+
+@dataclass(frozen=True, eq=False)
+class Sum(Affine):
+    """Σ factor·input + bias, unit by unit: a sum of branches, a normalisation, or batch norm.
+
+    Attributes:
+        bias_size: the size of the terms that went into the bias, where they may have cancelled.
+        joined_terms: the length of the sum that a runtime may fold this one into, as it does after a product.
+    """
+
+    factors: tuple[Tensor | float, ...]
+    bias: Tensor | None = None
+    bias_size: Tensor | None = None
+    joined_terms: int = 0
+
+    @property
+    def mixes(self) -> bool:  # type: ignore[override]
+        return len(self.factors) > 1
+
+    @property
+    def fan_in(self) -> int:
+        return len(self.factors) + self.joined_terms
+
+    @property
+    def fan_out(self) -> int:
+        return 1
+
+    def linear(self, *inputs: Tensor) -> Tensor:
+        return _weighted_sum(self.factors, inputs)
+
+    def absolute(self, *inputs: Tensor, power: float = 1) -> Tensor:
+        return _weighted_sum(tuple(abs(factor) ** power for factor in self.factors), inputs)
+
+    def transposed(self, coefficients: Tensor) -> tuple[Tensor | None, ...]:
+        return tuple(_times(factor, coefficients) for factor in self.factors)
+
+    def size(self, *magnitudes: Tensor) -> Tensor:
+        if self.bias_size is None:
+            return super().size(*magnitudes)
+        return self.absolute(*magnitudes) + self.bias_size
+
+
+def _times(factor: Tensor | float, values: Tensor) -> Tensor | None:
+    if isinstance(factor, Tensor) or factor not in (0, 1):
+        return factor * values
+    return values if factor else None
+
+
+def _weighted_sum(factors: tuple[Tensor | float, ...], inputs: tuple[Tensor, ...]) -> Tensor:
+    first, *others = (term for term in map(_times, factors, inputs) if term is not None)
+    return sum(others, first)
+
+
+class Rewritten(Sum):
+    """A function that is not affine, but equals a sum of its arguments and of activations that the graph adds.
+
+    Linear bounds and branching go through that sum. Values and intervals come from the function itself.
+    """
+
+
+class Maximum(Rewritten):
+    """max(a, b) = a + relu(b − a), of the inputs a, b and relu(b − a). Max-pooling is a tree of these."""
+
+    def __call__(self, *inputs: Tensor) -> Tensor:
+        return torch.maximum(inputs[0], inputs[1])
+
+    def interval(self, *boxes: Box) -> Box:
+        return Box(self(*(box.lower for box in boxes)), self(*(box.upper for box in boxes)))
+
+
+@dataclass(frozen=True, eq=False, kw_only=True)
+class Clip(Rewritten):
+    """max(x, limit) = x + relu(limit − x) or min(x, limit) = x − relu(x − limit), of x and that ReLU."""
+
+    limit: Tensor
+
+    @property
+    def is_floor(self) -> bool:
+        return bool(self.factors[1] > 0)
+
+    def __call__(self, *inputs: Tensor) -> Tensor:
+        return inputs[0].clamp(min=self.limit) if self.is_floor else inputs[0].clamp(max=self.limit)
+
+    def interval(self, *boxes: Box) -> Box:
+        return Box(self(boxes[0].lower), self(boxes[0].upper))
+
+
+class LeakyReLU(Rewritten):
+    """slope·x + (1 − slope)·relu(x), of the inputs x and relu(x). With the slope −1 it is |x|."""
+
+    def __call__(self, *inputs: Tensor) -> Tensor:
+        return torch.where(inputs[0] > 0, inputs[0], self.factors[0] * inputs[0])
+
+    def interval(self, *boxes: Box) -> Box:
+        lower, upper = boxes[0]
+        kink = upper.clamp(max=0).maximum(lower)
+        values = torch.stack([self(lower), self(kink), self(upper)])
+        return Box(values.amin(dim=0), values.amax(dim=0))
+
+
+class Product(Rewritten):
+    """a·b = ((a + b)² − (a − b)²) / 4, of the inputs a, b and those two squares."""
+
+    def __call__(self, *inputs: Tensor) -> Tensor:
+        return inputs[0] * inputs[1]
+
+    def interval(self, *boxes: Box) -> Box:
+        corners = torch.stack([a * b for a in boxes[0] for b in boxes[1]])
+        return Box(corners.amin(dim=0), corners.amax(dim=0))

@@ -1,0 +1,55 @@
+"""How far floating-point arithmetic can stray from exact arithmetic (Higham, 2002, chapter 3)."""
+
+import math
+from dataclasses import dataclass
+
+import torch
+
+#: The relative error of a factor that Torch cuts short before it multiplies, by the name of the setting.
+_CUT_FACTORS = {"tf32": 2.0**-10, "high": 2.0**-10, "bf16": 2.0**-7, "medium": 2.0**-7}
+
+
+@dataclass(frozen=True)
+class Precision:
+    """One kind of arithmetic. The default is exact.
+
+    Attributes:
+        unit: the relative error of one operation.
+        tiny: its absolute error, where the result underflows.
+        largest: the number above which it overflows.
+        factor_unit: the relative error of each factor of a matrix product, as under TF32.
+    """
+
+    unit: float = 0.0
+    tiny: float = 0.0
+    largest: float = math.inf
+    factor_unit: float = 0.0
+
+    @classmethod
+    def of(cls, dtype: torch.dtype, device: torch.device | None = None, kernel: str = "") -> "Precision":
+        """That of ``dtype``. For the ``kernel`` "matmul" or "conv", as Torch is now set to run it on ``device``."""
+        facts, factor_unit = torch.finfo(dtype), 0.0
+        if kernel and device is not None and dtype == torch.float32:
+            factor_unit = _CUT_FACTORS.get(_setting(device, kernel), 0.0)
+        return cls(facts.eps / 2, facts.tiny, facts.max, factor_unit)
+
+    def gamma(self, operations: int) -> float:
+        """The relative error after so many operations in a row: (1 + unit)ⁿ − 1."""
+        return math.expm1(min(operations * math.log1p(self.unit), 50))
+
+    def of_sum(self, terms: int) -> float:
+        """The error of a sum of so many products, in any order, as a share of the sum of their sizes."""
+        return (1 + self.gamma(terms)) * (1 + self.factor_unit) ** 2 - 1
+
+
+EXACT = Precision()
+
+
+def _setting(device: torch.device, kernel: str) -> str:
+    backends, on_gpu = torch.backends, device.type == "cuda"
+    if not hasattr(backends, "fp32_precision"):  # before Torch 2.9
+        if kernel == "matmul":
+            return torch.get_float32_matmul_precision()
+        return "tf32" if on_gpu and backends.cudnn.allow_tf32 else "ieee"
+    library = (backends.cuda if kernel == "matmul" else backends.cudnn) if on_gpu else backends.mkldnn
+    return getattr(library, kernel).fp32_precision

@@ -1,0 +1,1 @@
+"""From what a model really runs to a graph."""

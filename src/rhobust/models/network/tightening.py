@@ -1,0 +1,113 @@
+"""Tighter bounds on what the activations take, on which all that follows them rests.
+
+Each unit that bends gets linear bounds. With work to spare they are tuned, and then raised by branching on
+the layers before. On deep networks that decides far more than branching on the output alone.
+"""
+
+from dataclasses import dataclass
+
+import torch
+from torch import Tensor
+
+from rhobust.models.network.activations import Activation
+from rhobust.models.network.bounds import Relaxation
+from rhobust.models.network.branching import ROOT_STEPS, branch_and_bound
+from rhobust.models.network.budget import Budget, batch_size, batches
+from rhobust.models.network.goals import Goals
+from rhobust.models.network.windows import Patches, Whole, patch_layout
+
+#: Linear bounds on one layer of one row may always take so many passes through the network, or this much work.
+_FREE_PASSES, _FREE_WORK = 2048, 5e9
+#: The share of a layer's work that goes to upper bounds. They count for more, since most units end up off.
+_UPPER_SHARE = 0.7
+
+
+@dataclass
+class Tightener:
+    """The ``tighten`` of ``Relaxation.propagate``. It spreads ``allowance`` over the layers."""
+
+    budget: Budget
+    allowance: float
+
+    def __call__(self, relaxation: Relaxation, at: int) -> None:
+        relaxation.drop_dead(at)
+        graph, source = relaxation.graph, relaxation.graph.nodes[at].inputs[0]
+        if not source or (relaxation.around.is_box and graph.has_exact_intervals(source)):
+            return
+        self._by_lines(relaxation, at)
+        relaxation.drop_dead(at)
+        if not self.allowance or not graph.activations(source):
+            return
+        start = self.budget.done
+        share = self.allowance / sum(later >= at for later in graph.activations(graph.output))
+        self._by_branching(relaxation, at, -1, _UPPER_SHARE * share)
+        relaxation.drop_dead(at)
+        self._by_branching(relaxation, at, 1, (1 - _UPPER_SHARE) * share)
+        self.allowance = max(0.0, self.allowance - (self.budget.done - start))
+
+    def _by_lines(self, relaxation: Relaxation, at: int) -> None:
+        graph, source = relaxation.graph, relaxation.graph.nodes[at].inputs[0]
+        image, seen = patch_layout(graph, source) or (None, 1.0)
+        free = min(_FREE_PASSES * graph.work(graph.output), _FREE_WORK) + self.allowance / len(
+            relaxation.around.x
+        )
+        for sign in (-1, 1):
+            rows, units = _loosest(relaxation, at, free / (2 * seen * graph.work(source)))
+            size = batch_size(seen * graph.units(source), rows.device)
+            for part in batches(torch.arange(len(rows), device=rows.device), size):
+                if self.budget.spent:
+                    return
+                if image is None:
+                    functions = Whole(_picking(relaxation, at, units[part], sign), rows[part])
+                else:
+                    signs = relaxation.around.x.new_full(part.shape, sign)
+                    functions = Patches.picking(rows[part], units[part], signs, image)
+                _raise(
+                    relaxation,
+                    at,
+                    rows[part],
+                    units[part],
+                    sign,
+                    relaxation.backward(source, functions).bounds,
+                )
+                self.budget.spend(graph, source, seen * len(part))
+
+    def _by_branching(self, relaxation: Relaxation, at: int, sign: int, allowance: float) -> None:
+        graph, source = relaxation.graph, relaxation.graph.nodes[at].inputs[0]
+        tuning_work = 2 * ROOT_STEPS * graph.work(source)
+        rows, units = _loosest(relaxation, at, allowance / tuning_work / len(relaxation.around.x))
+        size = batch_size(2 * graph.units(source), rows.device)
+        for part in batches(torch.arange(len(rows), device=rows.device), size):
+            if self.budget.spent:
+                return
+            cells = rows[part], units[part]
+            target = 0.0 if relaxation.graph.nodes[at].operator.settles_at_zero else torch.inf  # type: ignore[attr-defined]
+            goals = Goals(relaxation, source, rows[part], _picking(relaxation, at, units[part], sign), target)
+            known = sign * relaxation.input_of(at)[sign < 0][cells]
+            result = branch_and_bound(goals, known, allowance * len(part) / len(rows), self.budget)
+            _raise(relaxation, at, *cells, sign, result.bounds)
+
+
+def _loosest(relaxation: Relaxation, at: int, most: float) -> tuple[Tensor, Tensor]:
+    """The rows and positions of the units that bend: of each row, the ``most`` with the widest intervals."""
+    activation, box = relaxation.graph.nodes[at].operator, relaxation.input_of(at)
+    assert isinstance(activation, Activation)
+    chosen = activation.bends(box)
+    if most < chosen.shape[1]:
+        widest = ((box.upper - box.lower) * chosen).topk(int(most), dim=1).indices
+        chosen &= torch.zeros_like(chosen).scatter_(1, widest, True)
+    rows, units = chosen.nonzero(as_tuple=True)
+    return rows, units
+
+
+def _picking(relaxation: Relaxation, at: int, units: Tensor, sign: int) -> Tensor:
+    """The functions sign·unit."""
+    functions = relaxation.around.x.new_zeros(len(units), relaxation.graph.nodes[at].width)
+    return functions.scatter_(1, units[:, None], sign)
+
+
+def _raise(relaxation: Relaxation, at: int, rows: Tensor, units: Tensor, sign: int, bounds: Tensor) -> None:
+    """Take in lower bounds on sign·unit. A bound from empty branches alone stops at the interval's other end."""
+    near, far = relaxation.input_of(at)[::sign]
+    raised = torch.fmax(sign * near[rows, units], bounds)
+    near[rows, units] = sign * raised.minimum(sign * far[rows, units])
