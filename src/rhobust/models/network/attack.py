@@ -1,6 +1,7 @@
 """One attack loop for every continuous threat, and the plan that spends its steps where they count."""
 
 import math
+import time
 from collections.abc import Callable, Sequence
 from typing import NamedTuple
 
@@ -10,6 +11,9 @@ from torch import Tensor
 
 from rhobust.models.network.scores import rival_margins
 from rhobust.threat.steps import Neighbourhood
+
+#: Maps flat rows to their scores (rows, classes).
+Score = Callable[[Tensor], Tensor]
 
 
 class _Stage(NamedTuple):
@@ -42,7 +46,7 @@ _PLAN = (
 
 
 def climb(
-    score: Callable[[Tensor], Tensor],
+    score: Score,
     aim: Callable[[Tensor], Tensor] | Tensor,
     around: Neighbourhood,
     delta: Tensor,
@@ -89,7 +93,7 @@ def corners(seed: int, count: int, like: Tensor) -> Tensor:
 
 
 def training_attack(
-    score: Callable[[Tensor], Tensor],
+    score: Score,
     around: Neighbourhood,
     own: Tensor,
     steps: int,
@@ -112,12 +116,13 @@ def training_attack(
 
 
 def strong_attack(
-    score: Callable[[Tensor], Tensor],
+    score: Score,
     around: Neighbourhood,
     labels: Tensor,
     clean: Tensor,
     open_pairs: Tensor,
     batch: int,
+    deadline: float | None = None,
 ) -> tuple[Tensor, Tensor]:
     """Each row's best δ and its margin, over the (row, rival class) pairs that are still open.
 
@@ -141,6 +146,8 @@ def strong_attack(
         turns = torch.linspace(0, math.pi, stage.steps + 1)[:-1].cos().add(1).div(2)
         sizes = (stage.first_size * (0.03 + 0.97 * turns)).tolist()
         for part in torch.argsort(reached[rows, rivals], stable=True).split(batch):
+            if deadline is not None and time.monotonic() >= deadline:
+                return best, least
             if not len(part := part[least[rows[part]] >= 0]):
                 continue
             at, local = rows[part], around.take(rows[part])
