@@ -8,7 +8,7 @@ from pathlib import Path
 import pandas as pd
 from matplotlib.figure import Figure
 
-from benchmarks import errors, networks, speed
+from benchmarks import errors, networks, speed, trees
 from rhobust.reporting.style import BLUE, GREY, ORANGE, save, tidy
 
 BENCHMARKS = {
@@ -16,6 +16,7 @@ BENCHMARKS = {
     for run in (
         *(errors.tables, errors.mnist_pairs, errors.several_classes, errors.spam, errors.table_networks),
         *(networks.training, networks.epoch, networks.evaluation, networks.vnncomp),
+        trees.tree_verification,
         *(speed.linear_fit, speed.linear_evaluation, speed.floor, speed.scale, speed.commands),
     )
 }

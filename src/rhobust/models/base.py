@@ -30,6 +30,7 @@ from rhobust.threat import Region
 #: Each family's package, by the name that ``--model`` and model files give it.
 FAMILIES = {
     "linear": "rhobust.models.linear",
+    "trees": "rhobust.models.trees",
     "mlp": "rhobust.models.network",
 }
 

@@ -1,11 +1,24 @@
 """How a library adds up its leaves and picks a class, which is what decides a row near a tie."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from enum import IntEnum
 
 import numpy as np
 
 from rhobust._utils.arrays import Array
+
+#: Beyond this logit a probability is 1 even in double precision.
+_SATURATED = 37.0
+
+
+def logistic(scores: Array, slope: float = 1.0) -> Array:
+    """A booster's probability."""
+    return np.exp(-np.logaddexp(0.0, -slope * scores))
+
+
+def share_of_votes(scores: Array) -> Array:
+    """A forest's probability, whose scores are probabilities already."""
+    return (1 + scores) / 2
 
 
 class Ties(IntEnum):
@@ -34,6 +47,31 @@ class Arithmetic:
     divisor: float = 1.0
     ties: Ties = Ties.NEITHER
     blur: float = 0.0
+
+    @property
+    def replays_single(self) -> bool:
+        """Whether our own sums must be rounded to float32 at each step to be the library's."""
+        return self.ordered and self.dtype is np.float32
+
+    def error(self, partial_sums: Array) -> float:
+        """A bound on the rounding of a difference of two sums, from the greatest sizes of their partial sums.
+
+        Each addition is off by at most half a unit in the last place of its result. In an unknown order, any
+        partial sum may be as large as the last, and the terms may be products that were rounded as well.
+        """
+        at_worst = (np.count_nonzero(partial_sums, axis=0) + 1) * partial_sums.max(axis=0)
+        theirs = partial_sums.sum(axis=0) if self.ordered else 2 * at_worst
+        ours = 4 * np.finfo(float).eps * at_worst
+        return float(np.max(np.finfo(self.dtype).eps * theirs + ours))
+
+    def thresholded(self, offset: float) -> "Arithmetic":
+        """The arithmetic of a decision that compares a rounded probability with a threshold.
+
+        Near a logit of ``offset``, a step in the probability is a step of up to 2 + exp(offset) in the score.
+        """
+        steps = 2 + np.exp(min(offset, _SATURATED))
+        blur = self.blur + 2 * float(np.finfo(self.dtype).eps * steps)
+        return replace(self, ordered=False, ties=Ties.NEITHER, blur=blur)
 
     def untied(self, scores: Array) -> Array:
         """The scores with the winner of each tie raised by the least step, in place."""

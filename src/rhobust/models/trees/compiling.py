@@ -1,18 +1,45 @@
 """Numba's part: kernels are cached on disk, and the one compilation of an installation shows its progress."""
 
-from collections.abc import Iterator
+import hashlib
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
+from functools import cache
+from pathlib import Path
+from typing import Any
 
 import numba
 from numba.core import event
 from rich.console import Console
 from rich.progress import Progress, SpinnerColumn, TimeElapsedColumn
 
-#: Compiles a function that Python calls. It releases the GIL, so threads can share the work.
-kernel = numba.njit(cache=True, nogil=True, error_model="numpy")
+_INNER: dict[str, Any] = {
+    "error_model": "numpy",
+    "no_cpython_wrapper": True,
+    "no_cfunc_wrapper": True,
+    "_nrt": False,
+}
 #: Compiles a function that only kernels call and that makes no arrays. Without wrappers for Python and without
 #: reference counts, it compiles in half the time.
-subroutine = numba.njit(error_model="numpy", no_cpython_wrapper=True, no_cfunc_wrapper=True, _nrt=False)
+subroutine = numba.njit(**_INNER)
+#: A subroutine that is called so often that handing it its arrays would cost more than its work.
+inlined = numba.njit(**_INNER, forceinline=True)
+
+
+def kernel(function: Callable[..., Any]) -> Any:
+    """Compile a function that Python calls. It releases the GIL, so threads can share the work.
+
+    Numba would keep its cached code when a subroutine in another file changes, even across an upgrade. So the
+    name under which it is cached holds a digest of the whole folder.
+    """
+    function.__qualname__ += "_" + _digest(Path(function.__code__.co_filename).parent)
+    return numba.njit(function, cache=True, nogil=True, error_model="numpy")
+
+
+@cache
+def _digest(folder: Path) -> str:
+    return hashlib.sha256(b"".join(path.read_bytes() for path in sorted(folder.glob("*.py")))).hexdigest()[
+        :12
+    ]
 
 
 class _Display(event.Listener):

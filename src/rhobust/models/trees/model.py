@@ -1,20 +1,21 @@
 """A tree ensemble as flat arrays of nodes."""
 
+from collections.abc import Callable
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import Any
 
 import numpy as np
 
-from rhobust._utils.arrays import Array, Matrix, chunks
+from rhobust._utils.arrays import Array, Matrix, is_sparse
 from rhobust._utils.errors import InputError
-from rhobust.models.base import Case, Effort, MarginBounds, Snapshot
+from rhobust.models.base import Case, Effort, Found, MarginBounds, Snapshot, UnreadableError
 from rhobust.models.features import FeatureMap
-from rhobust.models.trees.arithmetic import Arithmetic
+from rhobust.models.trees.arithmetic import Arithmetic, logistic
+from rhobust.models.trees.pullback import pulled_back, with_missing_range
 from rhobust.models.trees.sources import Sources
+from rhobust.models.trees.walk import Walk
 
-#: Up to this many rows × trees, NumPy has the scores before Numba would have loaded.
-NUMPY_WALKS = 2_000_000
 _STORED = {
     "roots": int,
     "feature": int,
@@ -43,6 +44,11 @@ class TreeEnsemble(Snapshot):
         outputs: (trees,) the first of these classes. For two classes and one score, k is 1 and this is 1.
         intercept: (classes,)
         missing_left: (nodes,) whether NaN goes left.
+        cuts: {node: rising numbers}, in place of a threshold, for a split on a set such as some categories.
+            A row goes left if an even number of the cuts lie below its feature.
+        sources: where the features are in the matrix, if they are not simply its columns.
+        absent_is_missing: whether the cells that a sparse matrix leaves out are missing, and not 0.
+        link: see ``probability``.
 
     >>> stump = TreeEnsemble.from_data({
     ...     "n_features": 1, "roots": [0], "feature": [0, -1, -1], "threshold": [0.5, 0, 0],
@@ -63,35 +69,79 @@ class TreeEnsemble(Snapshot):
     outputs: Array
     intercept: Array
     missing_left: Array
+    cuts: dict[int, Array] = field(default_factory=dict)
+    sources: Sources | None = None
+    absent_is_missing: bool = False
     arithmetic: Arithmetic = field(default_factory=Arithmetic)
+    link: Callable[[Array], Array] = logistic
+    categories: dict[int, list[Any]] | None = None
+    takes_missing: bool = True
 
     def scores(self, X: Matrix) -> Array:
-        used = np.unique(self.feature[self.feature >= 0])
-        sources = Sources.plain(used)
-        feature = np.where(self.feature >= 0, np.searchsorted(used, self.feature), -1)
-        scores = np.tile(self.intercept.astype(float), (X.shape[0], 1))
-        for rows in chunks(X.shape[0], max(len(self.roots), len(used))):
-            features = sources.gather(X[rows])
-            nodes = np.tile(self.roots, (len(features), 1))
-            row, tree = np.nonzero(feature[nodes] >= 0)
-            while len(row):
-                at = nodes[row, tree]
-                x = features[row, feature[at]]
-                goes_left = np.where(np.isnan(x), self.missing_left[at], x <= self.threshold[at])
-                nodes[row, tree] = at = np.where(goes_left, self.left[at], self.right[at])
-                row, tree = row[feature[at] >= 0], tree[feature[at] >= 0]
-            for leaves, first in zip(nodes.T, self.outputs, strict=True):
-                scores[rows, first : first + self.values.shape[1]] += self.values[leaves]
-        return scores
+        return self._given(is_sparse(X)).walk.scores(X)
+
+    def probability(self, scores: Array) -> Array:
+        return self.link(scores)
+
+    def rounding(self, X: Matrix) -> float:
+        return self.sum_error / self.arithmetic.divisor + self.arithmetic.blur
 
     def bound(self, case: Case, effort: Effort) -> MarginBounds:
-        raise NotImplementedError
+        from rhobust.models.trees.verifier.margins import bound_margins
+
+        return bound_margins(self._facing(case.X), case, effort)
+
+    def breaking(self, case: Case, with_inputs: bool) -> tuple[Array, Found | None]:  # type: ignore[override]
+        from rhobust.models.trees.verifier.breaking import breaking_sizes
+
+        return breaking_sizes(self._facing(case.X), case, with_inputs)
 
     def behind(self, features: FeatureMap) -> "TreeEnsemble":
-        raise NotImplementedError
+        if features.terms is None or self.sources is not None:
+            raise UnreadableError("a step before the trees mixes columns, so a split is not about one column")
+        return pulled_back(self._given(features.sparse), features.terms, features.width)
 
     def shifted(self, offsets: Array) -> "TreeEnsemble":
-        return replace(self, intercept=self.intercept + offsets)
+        if not np.any(offsets):
+            return self
+        intercept = self.intercept + offsets * self.arithmetic.divisor
+        return replace(self, intercept=intercept, arithmetic=self.arithmetic.thresholded(np.ptp(offsets)))
+
+    def _given(self, sparse: bool) -> "TreeEnsemble":
+        """The ensemble that treats dense rows as this one treats them when they come in that form."""
+        return self._zero_as_missing if sparse and self.absent_is_missing else self
+
+    @cached_property
+    def _zero_as_missing(self) -> "TreeEnsemble":
+        return replace(with_missing_range(self, 0.0, 0.0), absent_is_missing=False)
+
+    def _facing(self, X: Matrix) -> "TreeEnsemble":
+        if is_sparse(X) and self.absent_is_missing and not X.data.all():
+            raise UnreadableError(
+                "the sparse rows store zeros, which XGBoost tells from absent cells; call X.eliminate_zeros()"
+            )
+        return self._given(is_sparse(X))
+
+    @cached_property
+    def walk(self) -> Walk:
+        """What takes rows to their scores."""
+        return Walk(self)
+
+    @cached_property
+    def partial_sums(self) -> Array:
+        """(terms, classes): how large each class's sum can be at the start and after each tree; 0 if it skips it."""
+        sizes = np.where(self.feature[:, None] < 0, abs(self.values), 0.0)
+        trees = np.arange(len(self.roots))[:, None]
+        classes = self.outputs[:, None] + np.arange(self.values.shape[1])
+        terms = np.zeros((len(trees) + 1, len(self.intercept)))
+        terms[0] = abs(self.intercept)
+        terms[trees + 1, classes] = np.maximum.reduceat(sizes, self.roots)
+        return np.where(terms > 0, terms.cumsum(axis=0), 0.0)
+
+    @cached_property
+    def sum_error(self) -> float:
+        """How far rounding can take the difference between two classes' sums."""
+        return self.arithmetic.error(self.partial_sums)
 
     @cached_property
     def tree_of(self) -> Array:
@@ -104,6 +154,8 @@ class TreeEnsemble(Snapshot):
         return f"1 tree of {leaves:,} leaves" if count == 1 else f"{count:,} trees of up to {leaves:,} leaves"
 
     def to_data(self) -> dict[str, Any]:
+        if self.cuts or self.sources is not None or self.arithmetic != Arithmetic():
+            raise NotImplementedError("Only the trees of rhobust's own booster go in a model file.")
         return {"n_features": int(self.n_features)} | {name: getattr(self, name).tolist() for name in _STORED}
 
     @classmethod

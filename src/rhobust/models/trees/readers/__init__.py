@@ -1,0 +1,1 @@
+"""Each library's trees, read into a ``TreeEnsemble``."""
