@@ -98,7 +98,7 @@ PROVED_FOR_TWO_CLASSES = [
     FixedThresholdClassifier(CalibratedClassifierCV(HISTOGRAM, ensemble=False, cv=2), threshold=0.7),
 ]
 PROVED_UNDER_A_BOX = [
-    naive_bayes.BernoulliNB(binarize=5),
+    naive_bayes.BernoulliNB(binarize=9),
     make_pipeline(pp.FunctionTransformer(np.log1p), pp.StandardScaler(), LINEAR),
     make_pipeline(pp.PowerTransformer(), LINEAR),
     make_pipeline(pp.PowerTransformer("box-cox"), MLP),
@@ -139,7 +139,7 @@ def allowed_inputs(random, X, threat):
 def check(template, classes, norm, seed, proved=True):
     random = np.random.default_rng(seed)
     X, y = blobs(150, 3, classes, seed)
-    X += 5
+    X += 9
     model = clone(template, safe=False).fit(X, y)
     X, y = X[:40], y[:40]
     threat = random_threat(random, X, norm)
@@ -218,7 +218,7 @@ def with_categories(table):
 TABLE_MODELS = [
     *((TableClassifier(own(name).set_params(threat=Threat(0.02, scale="range"))), None) for name in FAMILIES),
     *((behind_steps(model, pp.StandardScaler()), None) for model in (LINEAR, MLP, FOREST, LIGHTGBM)),
-    *((behind_steps(model, pp.FunctionTransformer(np.log1p)), None) for model in (LINEAR, XGBOOST)),
+    *((behind_steps(model, pp.FunctionTransformer(np.log1p)), None) for model in (LINEAR, MLP, XGBOOST)),
     (
         FixedThresholdClassifier(behind_steps(LINEAR, pp.QuantileTransformer(n_quantiles=9)), threshold=0.4),
         None,

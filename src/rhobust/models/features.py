@@ -2,10 +2,15 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass, field
+from typing import TYPE_CHECKING
 
 import numpy as np
 
-from rhobust._utils.arrays import Array, Matrix
+from rhobust._utils.arrays import Array, Matrix, dense
+from rhobust.threat.steps import rounded_move
+
+if TYPE_CHECKING:
+    from rhobust.models.base import Case
 
 
 @dataclass(frozen=True, eq=False)
@@ -30,6 +35,37 @@ class NumberTerm:
     marker: int = -1
     missing: Array | None = None
     bent: bool = False
+
+    def numbers(self, X: Matrix) -> Array:
+        """The column's cells, with NaN where they are missing."""
+        numbers = dense(X[:, [self.column]]).ravel().astype(float)
+        if self.marker >= 0:
+            numbers[dense(X[:, [self.marker]]).ravel() != 0] = np.nan
+        return numbers
+
+    def features_at(self, numbers: Array) -> Array:
+        """(..., features) for an array of such cells."""
+        missing = np.isnan(numbers.ravel())
+        present = np.where(missing, 0, numbers.ravel())
+        features = present[:, None] if self.values is None else self.values(present)
+        if missing.any():
+            features[missing] = self.missing
+        return features.reshape(*numbers.shape, -1)
+
+    def range_in(self, case: "Case") -> tuple[Array, Array]:
+        """The least and the greatest number that an ℓ∞ radius lets each row have."""
+        region, column, numbers = case.region, self.column, self.numbers(case.X)
+        budget = region.radius * region.scale[column] * case.movers[case.labels]
+        low, high = (
+            rounded_move(numbers, move, region.low[column], region.high[column], np.float64)
+            for move in (-budget * region.fall[column], budget * region.rise[column])
+        )
+        return low, high
+
+    def extreme_points(self, low: Array, high: Array) -> Array:
+        """(rows, 2·pieces): the two ends of each monotone piece of each range, where features are at their extremes."""
+        ends = np.column_stack([np.nextafter(self.knots, -np.inf), self.knots]).ravel()
+        return np.concatenate([[-np.inf], ends, [np.inf]]).clip(low[:, None], high[:, None])
 
 
 @dataclass(frozen=True, eq=False)

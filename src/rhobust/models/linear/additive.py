@@ -19,7 +19,6 @@ from rhobust.models.linear.margins import NEGLIGIBLE, Margins
 from rhobust.models.linear.model import LinearModel
 from rhobust.threat import Region
 from rhobust.threat.region import zero_one_columns
-from rhobust.threat.steps import rounded_move
 
 #: Rows go in chunks of about this many (row, bend, class) cells, since each chunk calls every step again.
 _CELLS = 1 << 20
@@ -52,28 +51,10 @@ class Bend:
     weights: Array
     error_weights: Array
 
-    def features(self, numbers: Array) -> Array:
-        """(..., features) for an array of numbers, in which NaN is a missing cell."""
-        assert self.term.values is not None
-        missing = np.isnan(numbers.ravel())
-        features = self.term.values(np.where(missing, 0, numbers.ravel()))
-        if missing.any():
-            features[missing] = self.term.missing
-        return features.reshape(*numbers.shape, -1)
-
-    def numbers(self, X: Matrix) -> Array:
-        """The column's cells, with NaN where they are missing."""
-        numbers = dense(X[:, [self.term.column]]).ravel().astype(float)
-        if self.term.marker >= 0:
-            numbers[dense(X[:, [self.term.marker]]).ravel() != 0] = np.nan
-        return numbers
-
     def worst(self, low: Array, high: Array, labels: Array) -> Worst:
         """Over the numbers from ``low`` to ``high``."""
-        knots = self.term.knots
-        ends = np.column_stack([np.nextafter(knots, -np.inf), knots]).ravel()
-        points = np.concatenate([[-np.inf], ends, [np.inf]]).clip(low[:, None], high[:, None])
-        features = self.features(points)
+        points = self.term.extreme_points(low, high)
+        features = self.term.features_at(points)
         directions = self.weights.T[labels][:, :, None] - self.weights
         shares = features[..., None] * directions[:, None]  # (rows, points, features, classes)
         rounding = (abs(features) @ self.error_weights).max(axis=1, keepdims=True)
@@ -86,18 +67,12 @@ class Bend:
 
         ``steps`` holds, by column, the values (2, rows) that a lie can step to, or NaN.
         """
-        region, column = case.region, self.term.column
-        numbers, moves = self.numbers(case.X), case.movers[case.labels]
-        budget = region.radius * region.scale[column] * moves
-        low, high = (
-            rounded_move(numbers, move, region.low[column], region.high[column], np.float64)
-            for move in (-budget * region.fall[column], budget * region.rise[column])
-        )
-        honest = lying = self.worst(low, high, case.labels)
+        region, column, moves = case.region, self.term.column, case.movers[case.labels]
+        honest = lying = self.worst(*self.term.range_in(case), case.labels)
         for values in steps.get(column, ()):
             lying = lying.or_else(self.worst(values, values, case.labels), moves & ~np.isnan(values))
         if region.lies and not np.isnan(region.blank[column]):
-            nothing = np.full(len(numbers), np.nan)
+            nothing = np.full(len(moves), np.nan)
             lying = lying.or_else(self.worst(nothing, nothing, case.labels), moves)
         return honest, lying
 
@@ -128,14 +103,14 @@ class AdditiveModel(Snapshot):
         model = self._without(zero_one_columns(X))
         scores, columns = model.straight.scores(X), X.tocsc() if is_sparse(X) else X
         for bend in model.bends:
-            scores += bend.features(bend.numbers(columns)) @ bend.weights
+            scores += bend.term.features_at(bend.term.numbers(columns)) @ bend.weights
         return scores
 
     def rounding(self, X: Matrix) -> Array:
         model = self._without(zero_one_columns(X))
         rounding, columns = model.straight.rounding(X), X.tocsc() if is_sparse(X) else X
         for bend in model.bends:
-            rounding += abs(bend.features(bend.numbers(columns))) @ bend.error_weights
+            rounding += abs(bend.term.features_at(bend.term.numbers(columns))) @ bend.error_weights
         return rounding
 
     def probability(self, scores: Array) -> Array:
@@ -153,7 +128,7 @@ class AdditiveModel(Snapshot):
     @cached_property
     def _at_0_and_1(self) -> tuple[Array, Array]:
         """Each bend's scores (bends, 2, classes) at 0 and at 1, and their rounding (bends,)."""
-        features = [bend.features(np.array([0.0, 1.0])) for bend in self.bends]
+        features = [bend.term.features_at(np.array([0.0, 1.0])) for bend in self.bends]
         pairs = list(zip(features, self.bends, strict=True))
         scores = np.array([ends @ bend.weights for ends, bend in pairs])
         return scores, np.array([(abs(ends) @ bend.error_weights).sum() for ends, bend in pairs])

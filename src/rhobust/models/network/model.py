@@ -25,6 +25,7 @@ from rhobust.models.network.reading.tracing import tie_margin, without_last_sigm
 from rhobust.models.network.scores import Scorer, as_scores, untouched
 from rhobust.models.network.search import Search
 from rhobust.models.network.windows import Whole
+from rhobust.models.warped import WarpedModel
 from rhobust.threat import Threat
 from rhobust.threat.steps import Neighbourhood
 
@@ -89,9 +90,9 @@ class Network(Snapshot):
         with untouched(nn.Identity()), torch.autocast(self.device.type, enabled=False):
             return Search(target, self.graph, case, effort).run()
 
-    def behind(self, features: FeatureMap) -> "Network":
+    def behind(self, features: FeatureMap) -> Snapshot:
         if features.affine is None:
-            raise UnreadableError("bounds on a network need the steps before it to be affine")
+            return WarpedModel.of(self, features)
         if features.width * self.n_features > _MOST_PREPROCESSING_CELLS:
             raise UnreadableError("the steps before the network have too many columns for its bounds")
         slopes, offsets, slope_errors, offset_errors = (
