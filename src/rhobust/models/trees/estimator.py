@@ -13,7 +13,7 @@ from rhobust.estimators import MajorityClassWarning, RobustClassifier
 from rhobust.losses import Loss
 from rhobust.models.training import Training
 from rhobust.models.trees.booster.objective import DEFAULT_LOSS, Objective
-from rhobust.models.trees.booster.settings import choose_settings
+from rhobust.models.trees.booster.settings import given_settings
 from rhobust.models.trees.model import TreeEnsemble
 from rhobust.threat import Threat
 
@@ -87,17 +87,18 @@ class RobustBoostingClassifier(RobustClassifier):
 
     def _fit(self, data: Training) -> None:
         # Numba is slow to import, and a model that is only loaded can do without it.
-        from rhobust.models.trees.booster.boosting import Booster
+        from rhobust.models.trees.booster.boosting import boost
         from rhobust.models.trees.compiling import compiling
 
         X, labels, weights = merged_rows(data.X, data.labels, data.weights)
         data = data._replace(X=X, labels=labels, weights=weights)
-        settings = choose_settings(data, self.get_params(deep=False))
+        settings = given_settings(self.get_params(deep=False))
         loss = DEFAULT_LOSS if self.loss is None else self.loss
         threads = effective_n_jobs(self.n_jobs)
         with compiling("the booster"), ThreadPoolExecutor(threads) as pool:
-            self.ensemble_ = Booster(data, Objective(loss), settings, pool.map if threads > 1 else map).run()
-        self.loss_, self.n_iter_ = loss.replace(), settings.max_iter
+            each = pool.map if threads > 1 else map
+            self.ensemble_, self.n_iter_ = boost(data, Objective(loss), settings, each)
+        self.loss_ = loss.replace()
         if not len(self.ensemble_.roots):
             majority = self.classes_[[self.ensemble_.intercept.argmax()]]
             warnings.warn(

@@ -27,6 +27,10 @@ class Number:
     def size(self) -> int:
         return len(self.edges) + 2
 
+    @property
+    def is_discrete(self) -> bool:
+        return len(self.edges) <= 1
+
     def bins(self, values: Array) -> Array:
         padded = np.full(MAX_BINS, np.inf)
         padded[: len(self.edges)] = self.edges
@@ -44,6 +48,7 @@ class Category:
     """A group of one-hot columns. Bin k is ``columns[k - 1]``, and bin 0 is any category not among them."""
 
     columns: Array
+    is_discrete = True
 
     @property
     def size(self) -> int:

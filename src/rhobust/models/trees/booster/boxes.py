@@ -9,7 +9,7 @@ from collections.abc import Callable, Iterator
 from dataclasses import dataclass, replace
 from enum import IntEnum
 from itertools import pairwise
-from typing import NamedTuple
+from typing import Any, NamedTuple, TypeAlias
 
 import numpy as np
 
@@ -23,8 +23,13 @@ from rhobust.threat import Region
 #: Under ℓp one feature takes the whole radius, and the box that all take is what this many could share.
 SHARING_FEATURES = 4.0
 BALL_MOVES = 1
+#: Fewer rows are made to weigh this much in all, or the penalties on a split would forbid every one.
+LEAST_WEIGHT = 100
 #: The most numbers that the table of each move's effect on each margin may hold.
 MAX_EFFECTS = 100_000_000
+
+#: ``map``, or that of a pool of threads. The results are the same.
+Mapper: TypeAlias = Callable[..., Iterator[Any]]
 
 
 class Budget(IntEnum):
@@ -45,11 +50,12 @@ class Move(NamedTuple):
 
 @dataclass(frozen=True, eq=False)
 class Boxes:
-    """The rows of a ``Training``, which must be sorted by class with the attackers first.
+    """The training rows that weigh anything, sorted by class with those that may change first.
 
     Attributes:
         low, high: (lines, rows) the first and last bin within reach. Line k is that of ``features[k]``, and the
             lines after them are those of the moves.
+        weights: they add up to the effective number of rows, whatever their unit was.
         blocks: (start, stop, label) for stretches of rows of one class.
         movers: how many rows may change.
         moves: those of one feature and budget lie together.
@@ -59,10 +65,33 @@ class Boxes:
     features: list[Number | Category]
     low: Array
     high: Array
+    labels: Array
+    weights: Array
+    classes: int
     blocks: Array
     movers: int
     moves: list[Move]
     allowances: tuple[int, int, int]
+
+    def changeable(self) -> Array:
+        """The features that a flip or a lie can change."""
+        return np.unique([move.features for move in self.moves if move.budget != Budget.BALL]).astype(int)
+
+    def forgeable(self) -> list[int]:
+        """The features that a flip or a lie can give any value."""
+        return [k for k in self.changeable().tolist() if self.features[k].is_discrete]
+
+    def units(self) -> Array:
+        """``Candidates.units`` for all features: under several flips or lies, a path may use one such column.
+
+        Two changes then never do more harm together than their effects add up to.
+        """
+        units = np.full(len(self.features), -1)
+        if self.allowances[Budget.FLIPS] + self.allowances[Budget.LIES] > 1:
+            for move in self.moves:
+                if move.budget != Budget.BALL:
+                    units[list(move.features)] = move.features[0]
+        return units
 
 
 class _Option(NamedTuple):
@@ -82,9 +111,10 @@ class _Binned(NamedTuple):
     options: list[_Option]
 
 
-def bin_rows(data: Training, order: Array, max_bins: int, each: Callable[..., Iterator[_Binned]]) -> Boxes:
-    """The boxes of the rows ``order``. ``each`` is ``map``, or a pool's."""
-    labels = data.labels[order]
+def bin_rows(data: Training, max_bins: int, each: Mapper) -> Boxes:
+    """The boxes of the training rows, with up to ``max_bins`` bins for a number."""
+    order = _attackers_first(data)
+    labels = data.labels[order].astype(np.uint32)
     movers = int(data.movers[labels].sum())
     most_moves = MAX_EFFECTS // max(1, movers * (len(data.movers) - 1))
     numbers, groups = usable_columns(data, most_moves)
@@ -94,8 +124,30 @@ def bin_rows(data: Training, order: Array, max_bins: int, each: Callable[..., It
     binned += each(lambda group: _category(rows, group, most_moves // len(groups)), groups)
     binned = [item for item in binned if item.feature.size > 2 or item.low.min() < item.high.max()]
     low, high, moves = _number_lines(binned, len(order))
-    allowances = (BALL_MOVES, data.region.flips, data.region.lies)
-    return Boxes([item.feature for item in binned], low, high, _blocks(labels), movers, moves, allowances)
+    return Boxes(
+        features=[item.feature for item in binned],
+        low=low,
+        high=high,
+        labels=labels,
+        weights=_as_counts(data.weights[order]),
+        classes=len(data.movers),
+        blocks=_blocks(labels),
+        movers=movers,
+        moves=moves,
+        allowances=(BALL_MOVES, data.region.flips, data.region.lies),
+    )
+
+
+def _attackers_first(data: Training) -> Array:
+    rank = np.arange(len(data.movers)) + len(data.movers) * ~data.movers
+    order = np.argsort(rank.astype(np.uint16)[data.labels], kind="stable")
+    return order[data.weights[order] > 0]
+
+
+def _as_counts(weights: Array) -> Array:
+    """The weights scaled to add up to Kish's effective number of rows."""
+    shares = weights / weights.sum()
+    return (shares * max(1 / np.square(shares).sum(), LEAST_WEIGHT)).astype(np.float32)
 
 
 def _box_share(region: Region) -> float:

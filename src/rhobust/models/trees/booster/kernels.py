@@ -98,17 +98,25 @@ def _descend(
 def _lower(least: Array, reached: Array, margin: np.float32) -> None:
     for i in range(len(least)):
         offered = margin if reached[i] else np.float32(np.inf)
-        least[i] = offered if offered < least[i] else least[i]
+        # Adding 0 keeps the compiler from making this a masked store, which some processors are very slow at.
+        least[i] = min(least[i], offered) + np.float32(0)
 
 
 @kernel
 def best_moves(
-    effects: Array, moves: Array, units: Array, noise: Array, starts: Array, chosen: Array, margins: Array
+    effects: Array,
+    moves: Array,
+    units: Array,
+    noise: Array,
+    blur: np.float32,
+    starts: Array,
+    chosen: Array,
+    margins: Array,
 ) -> None:
     """For each column of ``effects`` (moves, cases), choose the most harmful of ``moves``, one to a unit.
 
-    Each effect is first multiplied by noise, which move k reads from ``starts[k]`` on. ``chosen`` is
-    (budget, cases) and gets the moves, or -1. Their true effects are added to ``margins``.
+    Each effect is judged with ``blur`` times ``noise`` added, which move k reads from ``starts[k]`` on.
+    ``chosen`` is (budget, cases) and gets the moves, or -1. Their true effects are added to ``margins``.
     """
     budget, cases = chosen.shape
     top = np.empty((budget, BLOCK), np.float32)
@@ -121,12 +129,12 @@ def best_moves(
                 chosen[slot, start + i] = -1
         for k in range(len(moves)):
             move = np.int32(moves[k])
-            effect, factor = effects[move, start : start + size], noise[starts[k] + start :]
+            effect, error = effects[move, start : start + size], noise[starts[k] + start :]
             for i in range(size):
-                felt = effect[i] * factor[i]
+                felt = effect[i] + blur * error[i]
                 worse = felt < unit_effect[i]
                 unit_move[i] = move if worse else unit_move[i]
-                unit_effect[i] = felt if worse else unit_effect[i]
+                unit_effect[i] = min(unit_effect[i], felt)
             if k + 1 < len(moves) and units[moves[k + 1]] == units[move]:
                 continue
             for i in range(size):

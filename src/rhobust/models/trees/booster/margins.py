@@ -1,21 +1,21 @@
 """Each training row's worst margins, kept up to date as trees are added."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from typing import NamedTuple
 
 import numpy as np
 
 from rhobust._utils.arrays import Array
 from rhobust.models.trees.booster.bins import Category
-from rhobust.models.trees.booster.boxes import Boxes, Budget
+from rhobust.models.trees.booster.boxes import Boxes, Mapper
 from rhobust.models.trees.booster.growth import Tree
 from rhobust.models.trees.booster.kernels import best_moves, gather, worst_leaves
 
 #: A thread is given this many blocks at a time, which is enough to be worth handing over.
 BLOCKS_PER_TASK = 64
-#: The attacker misjudges each effect by a factor with this spread. Moves that are nearly tied are then each
-#: taken by some rows, and one tree answers them all.
-MISJUDGEMENT = 0.3
+#: The attacker misjudges each move's effect by about this much. Moves that are nearly tied are then each taken
+#: by some rows, and one tree answers them all. Without it, the trees chase the same few moves to and fro.
+BLUR = 0.1
 
 
 class Attack(NamedTuple):
@@ -36,9 +36,7 @@ class Margins:
     A move's effect is summed over the trees before any move is chosen, so all trees face the same lie.
     """
 
-    def __init__(
-        self, boxes: Boxes, start: Tree, random: np.random.Generator, each: Callable[..., Iterator[None]]
-    ) -> None:
+    def __init__(self, boxes: Boxes, start: Tree, random: np.random.Generator, each: Mapper) -> None:
         self._boxes, self._random, self._each = boxes, random, each
         self._mover_blocks = boxes.blocks[boxes.blocks[:, 0] < boxes.movers]
         rivals = start.values.shape[1] - 1
@@ -49,19 +47,7 @@ class Margins:
         self._effects = np.zeros((len(boxes.moves), rivals, boxes.movers), np.float32)
         self._in_play = np.zeros(len(boxes.moves), bool)
         draws = 2 * rivals * boxes.movers + len(boxes.moves) if boxes.moves else 0
-        self._noise = random.lognormal(0, MISJUDGEMENT, draws).astype(np.float32)
-
-    def units(self) -> Array:
-        """``Candidates.units`` for all features: under several flips or lies, a path may use one such column.
-
-        Two changes then never do more together than their effects add up to.
-        """
-        units = np.full(len(self._boxes.features), -1)
-        allowances = self._boxes.allowances
-        if allowances[Budget.FLIPS] + allowances[Budget.LIES] > 1:
-            features = self._features[self._budgets != Budget.BALL]
-            units[features[:, 1]] = units[features[:, 0]] = features[:, 0]
-        return units
+        self._noise = random.standard_normal(draws, np.float32)
 
     def add(self, tree: Tree) -> None:
         """Count in a tree whose values are those of every class."""
@@ -106,7 +92,7 @@ class Margins:
         list(each(task, range(0, len(blocks), BLOCKS_PER_TASK)))
         return margins
 
-    def attack(self) -> Attack:
+    def attack(self, blur: float = BLUR) -> Attack:
         """Spend each budget on the moves that harm each margin most."""
         rivals, movers = self._effects.shape[1:]
         if not self._in_play.any():
@@ -118,7 +104,7 @@ class Margins:
             if len(moves):
                 chosen = np.empty((min(allowance, len(moves)), len(harm)), np.int32)
                 starts = self._random.integers(len(self._noise) - len(harm), size=len(moves))
-                best_moves(effects, moves, units, self._noise, starts, chosen, harm)
+                best_moves(effects, moves, units, self._noise, np.float32(blur), starts, chosen, harm)
                 slots.extend(chosen.reshape(len(chosen), rivals, movers))
         margins = self._boxed.copy()
         margins[:, :movers] += harm.reshape(rivals, movers)

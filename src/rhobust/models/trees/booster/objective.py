@@ -26,17 +26,18 @@ class Objective:
 
     def __init__(self, loss: Loss) -> None:
         loss.check()
+        self._loss = loss
         self.unit = _half_life(loss)
         self._final = _slopes(loss, self.unit)
         self._first = self._final if loss.outline.convex else _slopes(Logistic(), 1.0)
 
-    def handover(self, progress: float) -> float:
-        """How far the loss has taken over, from 0 to 1, when this share of the rounds is done."""
-        return 1.0 if self._first is self._final else float(np.interp(progress, HANDOVER, (0, 1)))
+    def risk(self, margins: Array, weights: Array) -> float:
+        """The loss, summed over weighted rows."""
+        return float((weights * self._loss(self.unit * margins.astype(float))).sum())
 
     def slopes(self, margins: Array, progress: float) -> Array:
-        """How fast the loss falls as each margin rises."""
-        share = self.handover(progress)
+        """How fast the loss falls as each margin rises, when this share of the rounds is done."""
+        share = float(np.interp(progress, HANDOVER, (0, 1)))
         table = (1 - share) * self._first + share * self._final
         steps = margins * STEPS
         steps += STEPS * UNITS

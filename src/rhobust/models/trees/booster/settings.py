@@ -2,21 +2,23 @@
 
 import math
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from numbers import Integral, Real
+from typing import Any
 
 from rhobust._utils.errors import InputError
-from rhobust.models.training import Training
 
 #: Bins are bytes, and bin 0 is for missing cells.
 MAX_BINS = 255
-#: What each setting may be: its type, and its least and greatest value. A float must exceed the least if
-#: that is ``POSITIVE``.
+#: A tree keeps a histogram for each of its leaves.
+MAX_LEAVES = 1024
+#: The least number above 0.
 POSITIVE = math.ulp(0.0)
+#: What each setting may be: its type, and its least and greatest value.
 RANGES = {
-    "learning_rate": (Real, POSITIVE, math.inf),
+    "learning_rate": (Real, POSITIVE, 10),
     "max_iter": (Integral, 1, math.inf),
-    "max_leaf_nodes": (Integral, 2, math.inf),
+    "max_leaf_nodes": (Integral, 2, MAX_LEAVES),
     "max_depth": (Integral, 1, math.inf),
     "min_samples_leaf": (Integral, 1, math.inf),
     "l2_regularization": (Real, 0, math.inf),
@@ -25,31 +27,81 @@ RANGES = {
     "min_split_gain": (Real, 0, math.inf),
 }
 
+#: Up to this many rows, ``ROUNDS`` trees of ``LEAVES`` leaves do. Beyond, both grow with the fourth root.
+MODEST_ROWS = 20_000
+ROUNDS, LEAVES = 100, 31
+#: With many classes a tree needs this many leaves for each, up to ``MOST_LEAVES``.
+LEAVES_PER_CLASS, MOST_LEAVES = 2.5, 127
+#: A tree sees all features up to this many. What a tree costs rows near its thresholds is never won back, so
+#: a tree that lacks its best feature does more harm than in ordinary boosting.
+FEATURES_PER_TREE = 100
+#: A tree is fitted to this share of the rows, but to at least and at most these many.
+SAMPLE_SHARE, SAMPLE_LIMITS = 0.2, (5_000, 100_000)
+#: The search for a split reads each bin once for each class, so many classes share this many bins a feature.
+BINS_FOR_ALL_CLASSES, FEWEST_BINS = 1000, 32
+
+#: Against flips and lies the score must be spread evenly over many columns, which takes many small trees.
+SPREAD_ROUNDS, SPREAD_LEAVES = 400, 8
+#: More columns that can change than this are taken for words: each is rare, and gets a few bold steps.
+MANY_COLUMNS = 100
+ROUNDS_PER_WORD, WORD_RATE, WORD_GAIN = 2.5, 1.0, 0.1
+#: Each round weighs each word for each row. Rounds are cut so that this happens at most so many times.
+MAX_WORD_WORK = 2e10
+
 
 @dataclass(frozen=True)
 class Settings:
-    """The estimator's arguments of the same names, none of them left open."""
+    """The estimator's arguments of the same names, with none left open, and the rows that a tree is fitted to."""
 
-    learning_rate: float = 0.25
-    max_iter: int = 150
-    max_leaf_nodes: int = 31
+    max_iter: int
+    max_leaf_nodes: int
+    max_features: float
+    sample: int
+    learning_rate: float = 0.3
     max_depth: int = 12
     min_samples_leaf: int = 0
     l2_regularization: float = 1.0
-    max_features: float = 1.0
-    max_bins: int = 255
     min_split_gain: float = 1.0
-    pulls: int = 5000
 
 
-def choose_settings(data: Training, arguments: Mapping[str, float | None]) -> Settings:
-    """The settings that the user gave, checked, and the others chosen for the data."""
-    given = {name: _checked(name, arguments[name]) for name in RANGES if arguments[name] is not None}
-    width = data.X.shape[1]
-    return Settings(**{"max_features": min(1.0, 80 / width)} | given)
+def given_settings(arguments: Mapping[str, Any]) -> dict[str, Any]:
+    """The settings that are not None among an estimator's arguments, checked."""
+    return {name: _checked(name, arguments[name]) for name in RANGES if arguments[name] is not None}
 
 
-def _checked(name: str, value: float) -> float:
+def default_bins(classes: int) -> int:
+    """How many bins a feature gets."""
+    return min(MAX_BINS, max(FEWEST_BINS, BINS_FOR_ALL_CLASSES // classes))
+
+
+def default_settings(rows: int, classes: int, features: int) -> Settings:
+    """The settings for a table of this size."""
+    growth = max(1, rows / MODEST_ROWS) ** 0.25
+    return Settings(
+        max_iter=round(ROUNDS * growth),
+        max_leaf_nodes=round(min(MOST_LEAVES, max(LEAVES * growth, LEAVES_PER_CLASS * classes))),
+        max_features=min(1.0, FEATURES_PER_TREE / max(1, features)),
+        sample=round(min(max(SAMPLE_SHARE * rows, SAMPLE_LIMITS[0]), SAMPLE_LIMITS[1])),
+    )
+
+
+def spread_settings(usual: Settings, columns: int, margins: int) -> Settings:
+    """The settings where flips or lies can change ``columns`` features, to harm any of ``margins`` margins."""
+    spread = replace(
+        usual,
+        max_iter=SPREAD_ROUNDS,
+        max_leaf_nodes=round(usual.max_leaf_nodes * SPREAD_LEAVES / LEAVES),
+        max_features=min(usual.max_features, columns**-0.5),
+    )
+    if columns <= MANY_COLUMNS:
+        return spread
+    rounds = min(ROUNDS_PER_WORD * columns, MAX_WORD_WORK / (columns * margins))
+    return replace(
+        spread, max_iter=max(SPREAD_ROUNDS, round(rounds)), learning_rate=WORD_RATE, min_split_gain=WORD_GAIN
+    )
+
+
+def _checked(name: str, value: Any) -> float:
     kind, least, most = RANGES[name]
     if isinstance(value, kind) and least <= value <= most and math.isfinite(value):
         return int(value) if kind is Integral else float(value)
