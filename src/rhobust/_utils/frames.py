@@ -5,6 +5,7 @@ import math
 import re
 from collections.abc import Hashable, Sequence
 from contextlib import suppress
+from decimal import Decimal
 from typing import Any, TypeAlias
 
 import numpy as np
@@ -101,6 +102,12 @@ def with_numbers(table: pd.DataFrame) -> pd.DataFrame:
                 "Mend the cell or, if the column is text, give it the dtype 'category'."
             )
     return table
+
+
+def with_python_decimals(table: pd.DataFrame) -> pd.DataFrame:
+    """``table`` with Arrow's decimals as objects, which scikit-learn turns into floats. It fails on Arrow's."""
+    decimals = [name for name, dtype in table.dtypes.items() if dtype.type is Decimal]
+    return table.astype(dict.fromkeys(decimals, object)) if decimals else table
 
 
 def mostly_numbers(numbers: pd.Series, words: pd.Series) -> bool:

@@ -10,7 +10,7 @@ import pandas as pd
 
 from rhobust._utils.arrays import Array, Matrix, dense, is_sparse, stack_rows
 from rhobust._utils.errors import InputError
-from rhobust._utils.frames import as_frame, as_matrix, select_columns
+from rhobust._utils.frames import as_frame, as_matrix, select_columns, with_python_decimals
 from rhobust.models.base import Found
 from rhobust.tabular.layout import Layout
 from rhobust.tabular.preprocessing.columns import numbers_layout
@@ -71,7 +71,7 @@ class Rows:
     def table(self) -> pd.DataFrame:
         """The columns that the model takes."""
         if hasattr(self.given, "columns"):
-            return select_columns(as_frame(self.given), self.names or [])
+            return with_python_decimals(select_columns(as_frame(self.given), self.names or []))
         table = as_frame(_as_array(self.given), self.names)
         return table.infer_objects() if self.given.dtype == object and self._is_numbers_as_objects else table
 

@@ -17,6 +17,9 @@ from rhobust._utils.frames import DAY, EPOCH, distinct, read_numbers
 from rhobust._utils.spellings import MISSING, MISSING_NUMBER, bit, meaning, spells_missing, two_levels
 from rhobust.tabular.words import Words
 
+#: ``pandas.read_csv`` also takes the word "None" for a missing cell, and a model must not mind who read its rows.
+_GAPS_TO_PANDAS = (*MISSING, "none")
+
 
 class Cells(NamedTuple):
     """A column that has been read.
@@ -123,13 +126,10 @@ class Column:
         return {meaning(value): place for value, place in reversed(self._positions.items())}
 
     @cached_property
-    def _numbers(self) -> dict[float, int]:
+    def _numbers(self) -> dict[float | None, int]:
         """The categories that pandas would read as numbers, such as "01"."""
-        numbers = {}
-        for value, place in reversed(self._positions.items()):
-            with suppress(ValueError):
-                numbers[float(str(value))] = place
-        return numbers
+        numbers = ((_as_number(value), place) for value, place in reversed(self._positions.items()))
+        return {number: place for number, place in numbers if number is not None}
 
     @cached_property
     def _gaps(self) -> dict[str, int]:
@@ -138,8 +138,8 @@ class Column:
 
     @cached_property
     def _gap(self) -> int:
-        """Where an empty cell goes. pandas reads the word "None" as one."""
-        spelled = (at for value, at in self._positions.items() if spells_missing(value, (*MISSING, "none")))
+        """Where an empty cell goes."""
+        spelled = (at for value, at in self._positions.items() if spells_missing(value, _GAPS_TO_PANDAS))
         return next(iter(self._gaps.values())) if self._gaps else next(spelled, self.fill)
 
     def _exactly(self, value: Hashable) -> int | None:
@@ -150,8 +150,11 @@ class Column:
             return place
         if spells_missing(value):
             return self._gap
-        as_number = self._numbers.get(float(value)) if isinstance(value, Real) else None
-        return self._meanings.get(meaning(value), as_number)
+        if (place := self._meanings.get(meaning(value))) is not None:
+            return place
+        if self._gaps and spells_missing(value, _GAPS_TO_PANDAS):
+            return self._gap
+        return self._numbers.get(_as_number(value))
 
     def _level(self, value: Hashable) -> float | None:
         return np.nan if spells_missing(value) else bit(value)
@@ -173,6 +176,12 @@ class Column:
         if not exact:  # as this table spells them
             levels |= {level: value for value in distinct(cells)[1] if (level := bit(value)) is not None}
         return _with_texts(cells, rows, [np.nan if np.isnan(x) else levels[round(x)] for x in numbers])
+
+
+def _as_number(cell: object) -> float | None:
+    with suppress(ValueError):
+        return float(str(cell))
+    return None
 
 
 def _gap_kind(cell: object) -> str:
@@ -199,7 +208,7 @@ def _with_numbers(cells: pd.Series, rows: Array, numbers: Array) -> pd.Series:
     if cells.dtype.kind in "mM":
         origin = EPOCH if cells.dtype.kind == "M" else pd.Timedelta(0)
         moments = origin + pd.Series(numbers) * DAY.as_unit("us")
-        if zone := getattr(cells.dt, "tz", None):
+        if zone := _time_zone(cells.dtype):
             moments = moments.dt.tz_localize("UTC").dt.tz_convert(zone)
         return _with_texts(cells, rows, moments.tolist())
     values = _finite_numbers(cells).copy()
@@ -210,6 +219,10 @@ def _with_numbers(cells: pd.Series, rows: Array, numbers: Array) -> pd.Series:
             typed = result.astype(cells.dtype)
             return typed if typed.astype(float).equals(result) else result
     return result
+
+
+def _time_zone(dtype: object) -> object:
+    return getattr(getattr(dtype, "pyarrow_dtype", dtype), "tz", None)
 
 
 def _with_texts(cells: pd.Series, rows: Array, texts: list[Any]) -> pd.Series:

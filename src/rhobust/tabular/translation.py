@@ -22,6 +22,9 @@ class Fitted(Protocol):
     def threat_(self) -> Threat: ...
 
     @property
+    def n_features_in_(self) -> int: ...
+
+    @property
     def ranges_(self) -> Array: ...
 
     @property
@@ -185,7 +188,7 @@ def translate(
 
 def features_of(fitted: Fitted) -> Features:
     """The raw columns that a model takes."""
-    return Features(len(fitted.ranges_), fitted.columns_)
+    return Features(fitted.n_features_in_, fitted.columns_)
 
 
 def remembering(threat: Threat, fitted: Fitted) -> Threat:

@@ -91,7 +91,7 @@ class Assessment:
         if layout := getattr(getattr(self.model, "encoder_", None), "layout_", None):
             return allowances(
                 threat,
-                threat.replace(lies=0, flips=0, radius=threat.radius or 0).region(
+                threat.replace(lies=0, flips=0, radius=threat.radius or 0, profile=None).region(
                     len(layout.names), layout.names
                 ),
                 self.features,
