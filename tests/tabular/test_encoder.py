@@ -2,7 +2,8 @@ import numpy as np
 import pandas as pd
 import pytest
 
-from rhobust import InputError, RobustLinearClassifier, TableClassifier, Threat
+from rhobust import InputError, RobustLinearClassifier, TableClassifier, Threat, read_table
+from rhobust._utils.frames import with_numbers
 from rhobust.tabular.encoder import TableEncoder, identifier_like
 
 
@@ -46,3 +47,24 @@ def test_identifiers_are_pointed_out():
         }
     )
     assert identifier_like(table) == ["serial", "customer_id", "email"]
+
+
+@pytest.mark.parametrize(
+    ("cells", "numbers"),
+    [
+        (["$1,200.50", "15", "?", "(3)"], [1200.5, 15, np.nan, -3]),
+        (["1.234", "1.234,5", "7,25", "-"], [1234, 1234.5, 7.25, np.nan]),
+        (["5%", "12.5%", "", "(50%)"], [0.05, 0.125, np.nan, -0.5]),
+    ],
+)
+def test_numbers_in_python_are_read_as_in_a_file(cells, numbers, tmp_path):
+    table = pd.DataFrame({"x": cells})
+    table.assign(y=[0, 1, 0, 1]).to_csv(tmp_path / "rows.tsv", sep="\t", index=False)
+    np.testing.assert_array_equal(read_table(tmp_path / "rows.tsv", "y").X.x, numbers)
+    np.testing.assert_array_equal(with_numbers(table).x, numbers)
+
+
+def test_a_number_that_could_be_read_two_ways_is_never_guessed():
+    encoder = TableEncoder().fit(pd.DataFrame({"x": [1.5, 2000]}))
+    with pytest.raises(InputError, match="'1,234'"):
+        encoder.transform(pd.DataFrame({"x": ["12", "1,234"]}))

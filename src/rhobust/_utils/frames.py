@@ -10,10 +10,12 @@ from typing import Any, TypeAlias
 
 import numpy as np
 import pandas as pd
+import pyarrow as pa
 from pandas.api.types import is_complex_dtype, is_numeric_dtype
 
 from rhobust._utils.arrays import Array, Matrix, is_sparse
 from rhobust._utils.errors import InputError, listing
+from rhobust._utils.numerals import readings
 from rhobust._utils.spellings import MISSING_NUMBER, spells_missing
 
 #: Rows as a user may pass them: a DataFrame of any library, an array, a sparse matrix or nested lists.
@@ -24,6 +26,7 @@ FLOATS = [np.float64, np.float32]
 EPOCH = pd.Timestamp("1970-01-01").as_unit("s")
 DAY = pd.Timedelta(days=1).as_unit("s")
 _ISO_DATE = re.compile(r"\d{4}-\d\d-\d\d")
+_DIGIT = re.compile(r"\d")
 _TRUTH = {"false": 0.0, "true": 1.0}
 
 
@@ -131,6 +134,8 @@ def read_numbers(cells: pd.Series) -> tuple[Array, Array]:
         return cells.to_numpy(dtype=float, na_value=np.nan), no_words
     codes, values = distinct(cells)
     read = [_number(value) for value in values]
+    if None in read:
+        read = _with_numerals(values, read)
     numbers = np.array([*read, math.nan], dtype=float)
     words = np.array([*(number is None for number in read), False])
     if np.isnan(numbers).all():  # "-" and "None" are gaps only among numbers
@@ -145,6 +150,24 @@ def distinct(cells: pd.Series) -> tuple[Array, list[Hashable]]:
     except (TypeError, NotImplementedError):
         raise InputError(f"Column {cells.name!r} holds cells that are neither numbers nor text.") from None
     return codes, values.tolist()
+
+
+def _with_numerals(values: list[Hashable], read: list[float | None]) -> list[float | None]:
+    """``read`` with texts such as "$1,250.50" read too, if they all are numbers and leave no doubt which."""
+    words = (value for value, number in zip(values, read, strict=True) if number is None)
+    if not all(isinstance(word, str) and _DIGIT.search(word) for word in words):
+        return read
+    texts = {
+        place: value.strip()
+        for place, value in enumerate(values)
+        if isinstance(value, str) and not spells_missing(value, MISSING_NUMBER)
+    }
+    by_mark = readings(pa.array(list(texts.values()))).values()
+    meanings = {tuple(numbers.tolist()) for numbers in by_mark if not np.isnan(numbers).any()}
+    if len(meanings) != 1:
+        return read
+    spelled = dict(zip(texts, meanings.pop(), strict=True))
+    return [spelled.get(place, number) for place, number in enumerate(read)]
 
 
 def _days(cells: pd.Series) -> Array:

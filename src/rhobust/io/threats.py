@@ -138,7 +138,9 @@ class _Columns:
 
 def _sizes(settings: Settings) -> dict[str, Any]:
     """The arguments of a threat that name no column."""
-    changes = {key: settings[key] for key in ("norm", "scale", "flips", "lies") if key in settings}
+    changes: dict[str, Any] = {
+        key: settings[key] for key in ("norm", "scale", "flips", "lies") if key in settings
+    }
     if "radius" not in settings:
         return changes
     text = str(settings["radius"]).strip()

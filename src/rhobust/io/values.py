@@ -13,22 +13,12 @@ import pyarrow.compute as pc
 from rhobust._utils.arrays import Array
 from rhobust._utils.errors import InputError
 from rhobust._utils.frames import mostly_numbers
+from rhobust._utils.numerals import readings
 from rhobust._utils.spellings import MISSING, MISSING_NUMBER, respelled
-
-_GAPS = " '’\u00a0\u202f"
 
 
 def is_missing(cells: pa.Array, spellings: tuple[str, ...] = MISSING) -> Array:
     return pc.is_in(pc.utf8_lower(cells), pa.array(spellings, cells.type)).to_numpy(zero_copy_only=False)
-
-
-def _read(cells: pa.Array, mark: str) -> Array:
-    """The numbers that cells spell with this decimal mark; NaN where they spell none."""
-    groups = ("." if mark == "," else ",") + _GAPS
-    whole = rf"(\d+|[1-9]\d{{0,2}}([{groups}]\d{{2,3}})*[{groups}]\d{{3}})"
-    fits = pc.match_substring_regex(cells, rf"^[+-]?({whole}(\{mark}\d*)?|\{mark}\d+)([eE][+-]?\d+)?$")
-    plain = pc.replace_substring(pc.replace_substring_regex(cells, rf"^\+|[{groups}]", ""), ",", ".")
-    return pc.if_else(fits, plain, None).cast(pa.float64()).to_numpy(zero_copy_only=False)
 
 
 @dataclass(frozen=True)
@@ -50,14 +40,8 @@ class Spelling:
     @cached_property
     def readings(self) -> dict[str, Array]:
         coded = self.cells.dictionary_encode()
-        cells, at = pc.utf8_lower(pc.utf8_normalize(coded.dictionary, "NFKC")), coded.indices.to_numpy()
-        percent = pc.ends_with(cells, "%").to_numpy(zero_copy_only=False)
-        for pattern, meaning in (
-            ("^true$", "1"), ("^false$", "0"), ("−", "-"), (r"[\s\x{a0}\x{202f}]*[%$€£¥₹][\s\x{a0}]*", ""),
-            (r"^\((.*)\)$", r"-\1"), (r"^(.*\d)-$", r"-\1"),
-        ):  # fmt: skip
-            cells = pc.replace_substring_regex(cells, pattern, meaning)
-        return {mark: (_read(cells, mark) / np.where(percent, 100, 1))[at] for mark in ".,"}
+        at = coded.indices.to_numpy()
+        return {mark: numbers[at] for mark, numbers in readings(coded.dictionary).items()}
 
     @cached_property
     def is_number(self) -> Array:

@@ -14,6 +14,9 @@ from rhobust._utils.spellings import plain
 from rhobust.tabular.columns import Cells
 from rhobust.tabular.columns import Column as Column
 
+#: Wider rows go as many at a time as rows of this width, since each column costs a call for each chunk.
+_WIDEST_CHUNK = 256
+
 
 @dataclass(frozen=True)
 class Layout:
@@ -134,7 +137,7 @@ class Reading:
         if self.layout.sparse:
             return self._sparse(rows)
         X = np.zeros((rows.stop - rows.start, self.layout.width))
-        for part in chunks(*X.shape, cells=max(1 << 18, 1024 * X.shape[1])):  # stays in the cache
+        for part in chunks(len(X), min(X.shape[1], _WIDEST_CHUNK)):  # a chunk stays in the cache
             block, these = X[part], slice(rows.start + part.start, rows.start + part.stop)
             for columns, values in self._entries(these):
                 block[slice(None) if np.isscalar(columns) else np.arange(len(block)), columns] = values

@@ -28,12 +28,12 @@ class Features:
     @property
     def labels(self) -> list[Hashable]:
         """Each feature's name, or else its position."""
-        return self.names or list(range(self.count))
+        return self.names or [*range(self.count)]
 
     def chosen(self, flags: Array) -> list[Hashable]:
         """The names, or else the positions, of the flagged features."""
         positions = np.flatnonzero(flags).tolist()
-        return positions if self.names is None else [self.names[position] for position in positions]
+        return [position if self.names is None else self.names[position] for position in positions]
 
     def listing(self, flags: Array) -> str:
         """The flagged features, for a message."""
@@ -76,7 +76,7 @@ class Features:
                     result[position], stated[position] = value, value is not None
             elif given is not None:
                 listed = isinstance(given, list | tuple)
-                stated[:] = self._flat(np.not_equal(np.array(given, object), None)) if listed else True
+                stated[:] = self._flat(np.array(given, object) != np.array(None)) if listed else True
                 result[:] = self._flat(np.asarray(given, dtype=float))
         except InputError:
             raise

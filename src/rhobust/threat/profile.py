@@ -7,7 +7,16 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 
-from rhobust._utils.arrays import Array, Matrix, chunks, column_extremes, column_moments, dense, is_sparse
+from rhobust._utils.arrays import (
+    CHUNK_CELLS,
+    Array,
+    Matrix,
+    chunks,
+    column_extremes,
+    column_moments,
+    dense,
+    is_sparse,
+)
 from rhobust.threat.features import Features
 
 if TYPE_CHECKING:
@@ -148,7 +157,7 @@ def _contents(cells: Array) -> list[Array]:
 
 def _dense_contents(X: Array) -> Array:
     found = np.zeros((4, X.shape[1]), dtype=bool)
-    for rows in chunks(*X.shape, cells=1 << 16):
+    for rows in chunks(X.shape[0], X.shape[1], CHUNK_CELLS // 4):
         unsettled = np.flatnonzero(~found[0])  # one fraction settles a column, mostly in the first chunk
         if not len(unsettled):
             break

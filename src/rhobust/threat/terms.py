@@ -12,7 +12,7 @@ import numpy as np
 
 from rhobust._utils.arrays import Array
 from rhobust._utils.errors import InputError, listing
-from rhobust.threat.features import Features
+from rhobust.threat.features import Features, PerFeature
 from rhobust.threat.profile import Kind, Profile
 from rhobust.threat.region import Region
 
@@ -199,7 +199,7 @@ def _sizes(threat: "Threat", features: Features) -> tuple[float, Array, Array]:
 
 
 def _bounds(threat: "Threat", features: Features) -> tuple[Array, Array]:
-    given = (None, None) if threat.bounds is None else threat.bounds
+    given: PerFeature = (None, None) if threat.bounds is None else threat.bounds
     try:
         if hasattr(given, "items"):
             pairs = {feature: (low, high) for feature, (low, high) in given.items()}
