@@ -20,9 +20,6 @@ from rhobust.models.trees.booster.columns import usable_columns
 from rhobust.models.trees.booster.kernels import BLOCK
 from rhobust.threat import Region
 
-#: Under ℓp one feature takes the whole radius, and the box that all take is what this many could share.
-SHARING_FEATURES = 4.0
-BALL_MOVES = 1
 #: Fewer rows are made to weigh this much in all, or the penalties on a split would forbid every one.
 LEAST_WEIGHT = 100
 #: The most numbers that the table of each move's effect on each margin may hold.
@@ -119,7 +116,7 @@ def bin_rows(data: Training, max_bins: int, each: Mapper) -> Boxes:
     most_moves = MAX_EFFECTS // max(1, movers * (len(data.movers) - 1))
     numbers, groups = usable_columns(data, most_moves)
     rows = _Rows(data.X.tocsc() if is_sparse(data.X) else data.X, order, movers, data.region)
-    share = _box_share(data.region)
+    share = _box_share(data.region, most_moves)
     binned = [*each(lambda column: _number(rows, column, share, max_bins), numbers)]
     binned += each(lambda group: _category(rows, group, most_moves // len(groups)), groups)
     binned = [item for item in binned if item.feature.size > 2 or item.low.min() < item.high.max()]
@@ -134,7 +131,7 @@ def bin_rows(data: Training, max_bins: int, each: Mapper) -> Boxes:
         blocks=_blocks(labels),
         movers=movers,
         moves=moves,
-        allowances=(BALL_MOVES, data.region.flips, data.region.lies),
+        allowances=(1, data.region.flips, data.region.lies),
     )
 
 
@@ -150,10 +147,14 @@ def _as_counts(weights: Array) -> Array:
     return (shares * max(1 / np.square(shares).sum(), LEAST_WEIGHT)).astype(np.float32)
 
 
-def _box_share(region: Region) -> float:
-    """How much of the radius every feature takes at once."""
+def _box_share(region: Region, most_moves: int) -> float:
+    """How much of the radius every feature may take at once, while one takes all of it.
+
+    In an ℓp ball the second largest coordinate is at most 2^(-1/p) of the radius, so this still covers the ball.
+    Without room for a move on every feature, the box takes the whole radius.
+    """
     moving = np.count_nonzero(region.scale)
-    return 1.0 if moving < 2 else SHARING_FEATURES ** (-1 / region.p)
+    return 2 ** (-1 / region.p) if 2 <= moving <= most_moves else 1.0
 
 
 class _Rows(NamedTuple):
