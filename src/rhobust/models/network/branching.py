@@ -45,7 +45,7 @@ def branch_and_bound(
     if not goals.activations:
         return Result(known, torch.zeros_like(known, dtype=torch.bool))
     graph, limit = goals.relaxation.graph, budget.done + allowance
-    size = batch_size(graph.units(goals.top), known.device)
+    size = batch_size(graph, goals.top, known.device)
     affordable = allowance / (_ROUNDS * 2 * _BRANCH_STEPS * graph.work(goals.top))
     settled = torch.full_like(known, torch.inf)
     chosen = goals.roots(known)

@@ -10,8 +10,9 @@ from torch import Tensor
 
 from rhobust.models.network.graph import NODE_WORK, Graph
 
-#: How many units a batch of passes may hold. On a CPU they then stay in the cache.
-_CPU_CELLS, _GPU_CELLS = 1 << 20, 1 << 25
+#: On a CPU, a batch of passes holds few enough units to stay in the cache, and little enough work to end soon
+#: after a deadline. A GPU takes this many times as much.
+_BATCH_UNITS, _BATCH_WORK, _GPU_FACTOR = 1 << 20, 2e9, 16
 
 
 @dataclass
@@ -37,9 +38,10 @@ class Budget:
         self.on_spending()
 
 
-def batch_size(units: float, device: torch.device) -> int:
-    """How many passes over so many units go in one batch."""
-    return max(1, int((_CPU_CELLS if device.type == "cpu" else _GPU_CELLS) / units))
+def batch_size(graph: Graph, top: int, device: torch.device, passes: float = 1) -> int:
+    """How many items go in one batch, if each takes so many passes between the input and ``top``."""
+    count = min(_BATCH_UNITS / graph.units(top), _BATCH_WORK / graph.work(top)) / passes
+    return max(1, int(count * (1 if device.type == "cpu" else _GPU_FACTOR)))
 
 
 def batches(items: Tensor, size: int) -> tuple[Tensor, ...]:

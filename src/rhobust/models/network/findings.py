@@ -9,12 +9,16 @@ from torch import Tensor
 
 from rhobust._utils.arrays import Array
 from rhobust.models.base import Case, Found, MarginBounds
-from rhobust.models.network.attack import climb, strong_attack
-from rhobust.models.network.budget import Budget
+from rhobust.models.network.attack import climb
 from rhobust.models.network.goals import Batch
+from rhobust.models.network.graph import Graph
+from rhobust.models.network.masking import attack_network
 from rhobust.models.network.scores import rival_margins
+from rhobust.threat.ball import norm
 from rhobust.threat.steps import Neighbourhood
 
+#: The attack runs this many more pairs of row and rival at once than there are rows.
+_FURTHER_PAIRS = 256
 #: The step sizes with which the attack goes on from the best input that branching came across.
 _POLISH = np.geomspace(0.2, 0.005, 20).tolist()
 
@@ -26,26 +30,31 @@ class Target:
     Attributes:
         scores: from flat rows to (rows, classes). They decide what is wrong.
         logits: the same before a last step that may hide the gradient. The attack follows these.
+        shape: that of one row, unless it is flat.
         dtype: that of the search's arithmetic.
         input_dtype: the type in which the real model takes its rows.
+        graph: that of ``scores``, if it could be read.
         tie: a margin up to this may come out as a tie in the model's last step.
     """
 
     scores: Callable[[Tensor], Tensor]
     logits: Callable[[Tensor], Tensor]
+    classes: int
+    shape: tuple[int, ...] | None
     device: torch.device
     dtype: torch.dtype
     input_dtype: torch.dtype
+    graph: Graph | None = None
     tie: float = 0.0
 
 
 @dataclass(eq=False)
 class Problems(Batch):
-    """Neighbourhoods low ≤ δ ≤ high of ``x``, which is a row as it stands or after a lie.
+    """Neighbourhoods low ≤ δ ≤ high of ``x``, which is a row as it stands or after one flip or lie.
 
     Attributes:
         rows: the row that each belongs to.
-        margins, lower: (problems, classes): the margins of ``x``, and lower bounds on the worst ones.
+        lower: (problems, classes): lower bounds on the margins there, with +inf at the label.
     """
 
     rows: Tensor
@@ -53,7 +62,6 @@ class Problems(Batch):
     x: Tensor
     low: Tensor
     high: Tensor
-    margins: Tensor
     lower: Tensor
 
 
@@ -61,90 +69,104 @@ class Findings:
     """Each row's clean margin, the least margin in hand, and the least bound of its finished problems."""
 
     def __init__(self, target: Target, case: Case) -> None:
-        self.target, self.case, self.notes = target, case, dict[str, None]()
-        place = {"dtype": target.dtype, "device": target.device}
-        self.clean, self.upper, self.lower = torch.full((3, len(case.labels)), torch.inf, **place)  # type: ignore[call-overload]
-        self.scale = torch.tensor(case.region.scale, **place)  # type: ignore[arg-type]
-        self.inputs: dict[int, Array] = {}
+        self.target, self.case = target, case
+        self.scale = torch.tensor(case.region.scale, dtype=target.dtype, device=target.device)
+        self.clean, self.upper, self.lower = self.scale.new_full((3, len(case.labels)), torch.inf)
+        self._inputs: dict[int, Array] = {}
+        self._notes: dict[str, None] = {}
 
-    def first_problems(self, rows: Tensor, X: Array) -> Problems:
-        """The problems of some rows as they stand."""
-        problems = self.problems(rows, X, fixed=None)
-        self.clean[problems.rows] = problems.margins.amin(dim=1)
+    def as_they_stand(self, part: slice, X: Array) -> Problems:
+        """The problems of some rows, whose clean margins are noted."""
+        problems = self._problems(np.arange(part.start, part.stop), X)
+        margins = self._margins(problems, problems.x).nan_to_num(
+            0.0, torch.inf, -torch.inf
+        )  # NaN is not right
+        self.clean[part] = self.upper[part] = margins.amin(dim=1)
+        still = (problems.low == problems.high).all(dim=1)  # a row that cannot move needs no proof
+        problems.lower[still] = margins[still]
         return problems
 
-    def problems(self, rows: Tensor, X: Array, fixed: Array | None) -> Problems:
-        """The problems of some rows that have become ``X``, by a change to the ``fixed`` columns."""
-        device, labels = self.target.device, self.case.labels[rows.numpy()]
-        x, moves = torch.tensor(X), torch.from_numpy(self.case.movers[labels])
-        exact = Neighbourhood.around(x.double(), self.case.region, moves)
-        low, high = (end.to(device, self.target.dtype, copy=True) for end in (exact.low, exact.high))
-        rows, labels, x = rows.to(device), torch.tensor(labels, device=device).long(), x.to(device)
-        margins = self._margins(x, labels)
-        if fixed is None:
-            margins = margins.nan_to_num(0.0, torch.inf, -torch.inf)  # a row that is scored NaN is not right
-            self.upper[rows] = margins.amin(dim=1)
-        else:
-            low[:, fixed], high[:, fixed] = 0, 0
-            self._note(rows, x, margins.amin(dim=1))
-        lower = torch.full_like(margins, -torch.inf).scatter_(1, labels[:, None], torch.inf)
-        # A row that is run as it stands and cannot move needs no proof.
-        still = (low == high).all(dim=1, keepdim=True) & (fixed is None)
-        return Problems(rows, labels, x, low, high, margins, torch.where(still, margins, lower))
+    def after_change(self, rows: Array, X: Array, columns: Array) -> Problems:
+        """The problems of some rows that have become ``X`` by a change to ``columns``, which then stay put."""
+        problems = self._problems(rows, X)
+        problems.low[:, columns] = problems.high[:, columns] = 0
+        self._note(problems, problems.x)
+        return problems
+
+    def _problems(self, rows: Array, X: Array) -> Problems:
+        device, x, labels = self.target.device, torch.tensor(X), self.case.labels[rows]
+        exact = Neighbourhood.around(x.double(), self.case.region, torch.from_numpy(self.case.movers[labels]))
+        low, high = (end.to(self.scale, copy=True) for end in (exact.low, exact.high))
+        rows, labels = (torch.tensor(part, dtype=torch.long, device=device) for part in (rows, labels))
+        lower = low.new_full((len(x), self.target.classes), -torch.inf).scatter_(
+            1, labels[:, None], torch.inf
+        )
+        return Problems(rows, labels, x.to(device), low, high, lower)
 
     def around(self, problems: Problems) -> Neighbourhood:
-        region = self.case.region
-        return Neighbourhood(
-            region, problems.x.to(self.target.dtype), self.scale, problems.low, problems.high, region.radius
-        )
+        region, x = self.case.region, problems.x.to(self.target.dtype)
+        return Neighbourhood(region, x, self.scale, problems.low, problems.high, region.radius)
 
     def undecided(self, problems: Problems) -> Tensor:
         """Flags for the problems that are not proved, and whose row is not broken."""
         return ~(problems.lower > self.target.tie).all(dim=1) & (self.upper[problems.rows] > 0)
 
     def take_in(self, finished: Problems) -> None:
+        """Lower each row's bound to those of its problems that get no more work."""
         self.lower.scatter_reduce_(0, finished.rows, finished.lower.amin(dim=1) - self.target.tie, "amin")
 
-    def attack(self, problems: Problems, budget: Budget) -> None:
+    def attack(self, problems: Problems, deadline: float | None) -> None:
         """Attack the pairs of problem and rival that are still open."""
-        problems = problems.where(self.undecided(problems))
-        if len(problems):
-            around, open_pairs = self.around(problems), ~(problems.lower > self.target.tie)
-            clean = rival_margins(self.target.logits(around.x), problems.labels)
-            deltas, _ = strong_attack(
-                self.target.logits, around, problems.labels, clean, open_pairs, len(problems) + 256
-            )
-            self.try_moves(problems, deltas)
+        problems = problems.where(self.undecided(problems) & (problems.low < problems.high).any(dim=1))
+        if not len(problems):
+            return
+        target, around = self.target, self.around(problems)
+        deltas, notes = attack_network(
+            target.logits,
+            around,
+            problems.labels,
+            rival_margins(target.logits(around.x), problems.labels),
+            ~(problems.lower > target.tie),
+            len(problems) + _FURTHER_PAIRS,
+            deadline=deadline,
+            shape=target.shape,
+            opaque=target.graph is None,
+        )
+        self._notes |= dict.fromkeys(notes)
+        self.try_moves(problems, deltas)
 
     def try_moves(self, problems: Problems, deltas: Tensor) -> None:
-        """Only an input that is allowed as it is rounded, and is wrong then, counts."""
+        """Only an input that is allowed as it is rounded, and is wrong then, counts.
+
+        It is rounded to the model's own type if that holds the rows, and else to theirs.
+        """
         x = problems.x.cpu()
-        exact = Neighbourhood.around(x.double(), self.case.region)
         coarse = min(x.dtype, self.target.input_dtype, key=lambda dtype: dtype.itemsize)
         dtype = coarse if torch.equal(x.to(coarse).to(x.dtype), x) else x.dtype
         deltas = deltas.nan_to_num().clamp(problems.low, problems.high).cpu().double()
-        inputs = exact.allowed_inputs(deltas, dtype).to(problems.x)
-        self._note(problems.rows, inputs, self._margins(inputs, problems.labels).amin(dim=1))
+        inputs = Neighbourhood.around(x.double(), self.case.region).allowed_inputs(deltas, dtype)
+        self._note(problems, inputs.to(problems.x))
 
-    def _margins(self, inputs: Tensor, labels: Tensor) -> Tensor:
-        return rival_margins(self.target.scores(inputs), labels).to(self.target.dtype)
+    def _margins(self, problems: Problems, inputs: Tensor) -> Tensor:
+        return rival_margins(self.target.scores(inputs), problems.labels).to(self.target.dtype)
 
-    def _note(self, rows: Tensor, inputs: Tensor, margins: Tensor) -> None:
-        margins = margins.nan_to_num(torch.inf, torch.inf, -torch.inf)  # NaN breaks nothing
-        for at in ((margins <= 0) & (self.upper[rows] > 0)).nonzero()[:, 0].tolist():
-            self.inputs[int(rows[at])] = inputs[at].cpu().numpy().copy()
-        self.upper.scatter_reduce_(0, rows, margins, "amin")
+    def _note(self, problems: Problems, inputs: Tensor) -> None:
+        """Take in one allowed input for each problem. NaN breaks nothing."""
+        margins = self._margins(problems, inputs).amin(dim=1).nan_to_num(torch.inf, torch.inf, -torch.inf)
+        first = (margins <= 0) & (self.upper[problems.rows] > 0)
+        self._inputs.update(zip(problems.rows[first].tolist(), inputs[first].cpu().numpy(), strict=True))
+        self.upper.scatter_reduce_(0, problems.rows, margins, "amin")
 
     def margins(self, proved: bool, attacked: bool) -> MarginBounds:
-        clean, upper = self.clean.cpu().double().numpy(), self.upper.cpu().double().numpy()
-        lower = np.minimum(self.lower.cpu().double().numpy(), upper)
-        rows = sorted(self.inputs) if attacked else []
-        inputs = np.array([self.inputs[row] for row in rows], self.case.X.dtype).reshape(
-            -1, self.case.X.shape[1]
-        )
-        found = Found(np.array(rows, dtype=int), inputs)
+        clean, upper, lower = (part.cpu().double().numpy() for part in (self.clean, self.upper, self.lower))
+        rows = sorted(self._inputs) if attacked else []
+        inputs = np.array([self._inputs[row] for row in rows], self.case.X.dtype)
         return MarginBounds(
-            clean, lower if proved else None, upper if attacked else None, found, tuple(self.notes)
+            clean,
+            np.minimum(lower, upper) if proved else None,
+            upper if attacked else None,
+            Found(np.array(rows, dtype=int), inputs.reshape(-1, self.case.X.shape[1])),
+            tuple(self._notes),
         )
 
 
@@ -153,16 +175,14 @@ class Candidates:
 
     def __init__(self, findings: Findings, problems: Problems) -> None:
         self.findings, self.problems, self.around = findings, problems, findings.around(problems)
-        self.deltas, self.least = (
-            torch.zeros_like(problems.low),
-            torch.full_like(problems.low[:, 0], torch.inf),
-        )
+        self.deltas = torch.zeros_like(problems.low)
+        self.least = torch.full_like(problems.low[:, 0], torch.inf)
 
     def __call__(self, members: Tensor, inputs: Tensor) -> Tensor:
         around = self.around.take(members)
-        deltas = ((inputs - around.x) / around.scale.where(around.scale > 0, 1)).clamp(
-            around.low, around.high
-        )
+        deltas = (inputs - around.x) / around.scale.where(around.scale > 0, 1)
+        deltas = deltas.clamp(around.low, around.high)
+        deltas /= (norm(deltas, around.region.p) / around.radius).nan_to_num().clamp(min=1)[:, None]
         scores = self.findings.target.scores(around.inputs(deltas))
         margins = rival_margins(scores, self.problems.labels[members]).amin(dim=1)
         self.least.scatter_reduce_(0, members, margins, "amin")
@@ -172,19 +192,18 @@ class Candidates:
             self.findings.try_moves(self.problems.take(wrong), self.deltas[wrong])
         return self.findings.upper[self.problems.rows] <= 0
 
-    def polish(self, budget: Budget) -> None:
-        """Let the attack go on from them."""
+    def polish(self) -> None:
+        """Let the attack go on from them, against the nearest rival."""
         members = (self.findings.undecided(self.problems) & self.least.isfinite()).nonzero()[:, 0]
         if not len(members):
             return
-        problems, around, logits = (
+        problems, around, scores = (
             self.problems.take(members),
             self.around.take(members),
             self.findings.target.scores,
         )
-        margins = rival_margins(logits(around.inputs(self.deltas[members])), problems.labels)
+        margins = rival_margins(scores(around.inputs(self.deltas[members])), problems.labels)
         classes = torch.eye(margins.shape[1], dtype=margins.dtype, device=margins.device)
         aim = classes[margins.argmin(dim=1)] - classes[problems.labels]
-        self.findings.try_moves(
-            problems, climb(logits, aim, around, self.deltas[members], _POLISH, problems.labels)[0]
-        )
+        deltas, _ = climb(scores, aim, around, self.deltas[members], _POLISH, problems.labels)
+        self.findings.try_moves(problems, deltas)

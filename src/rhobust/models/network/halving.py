@@ -52,7 +52,7 @@ class Halving:
     def run(self, known: Tensor, allowance: float) -> Tensor:
         """Raise the ``known`` bounds (rows, classes), one generation of cells after another."""
         limit, settled = self.budget.done + allowance, torch.full_like(known, torch.inf)
-        size = batch_size(self.graph.units(self.graph.output) * known.shape[1], known.device)
+        size = batch_size(self.graph, self.graph.output, known.device, known.shape[1])
         cells = _Cells(
             torch.arange(len(known), device=known.device), self.around.low, self.around.high, known
         )

@@ -3,12 +3,13 @@
 import math
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
+from functools import partial
 from typing import Any
 
 import numpy as np
 import torch
 from scipy.special import expit
-from torch import Tensor, nn
+from torch import Tensor
 
 from rhobust._utils.arrays import Array, Matrix, dense
 from rhobust.models.base import Case, Effort, MarginBounds, Snapshot, UnreadableError
@@ -22,7 +23,7 @@ from rhobust.models.network.graph import Graph, Input, Node, dense_graph
 from rhobust.models.network.operators import Dense, Preprocessing, Sum
 from rhobust.models.network.precision import Precision
 from rhobust.models.network.reading.tracing import tie_margin, without_last_sigmoid
-from rhobust.models.network.scores import Scorer, as_scores, untouched
+from rhobust.models.network.scores import Scorer, as_scores, plain_arithmetic, untouched
 from rhobust.models.network.search import Search
 from rhobust.models.network.windows import Whole
 from rhobust.models.warped import WarpedModel
@@ -53,23 +54,27 @@ class Network(Snapshot):
     def __post_init__(self) -> None:
         _set_shape(self, self.row_shape)
 
+    @property
+    def _classes(self) -> int:
+        return max(self.graph.nodes[-1].width, 2)
+
     def _scores(self, rows: Tensor, graph: Graph | None = None) -> Tensor:
         return as_scores((graph or self.graph)(rows.to(self.device, self.dtype)), len(rows))
 
     def _batches(self, X: Matrix, passes: int = 1) -> list[Matrix]:
-        size = batch_size(passes * self.graph.units(self.graph.output), self.device)
+        size = batch_size(self.graph, self.graph.output, self.device, passes)
         return [X[start : start + size] for start in range(0, X.shape[0], size)]
 
     def scores(self, X: Matrix) -> Array:
-        with untouched(nn.Identity()):
+        with plain_arithmetic(self.device):
             parts = [self._scores(torch.tensor(dense(part))).cpu().numpy() for part in self._batches(X)]
-        return np.concatenate([np.empty((0, max(self.graph.nodes[-1].width, 2))), *parts])
+        return np.concatenate([np.empty((0, self._classes)), *parts])
 
     def rounding(self, X: Matrix) -> Array:
         """Twice the widest that linear bounds on a score are, on the row alone."""
         outputs, point, widths = self.graph.nodes[-1].width, Threat(0).region(self.n_features), [np.empty(0)]
         picks = torch.eye(outputs, dtype=self.dtype, device=self.device)
-        with untouched(nn.Identity()):
+        with plain_arithmetic(self.device):
             for part in self._batches(X, 2 * outputs):
                 x = torch.tensor(dense(part)).to(self.device, self.dtype)
                 rows = torch.arange(len(x), device=self.device).repeat_interleave(2 * outputs)
@@ -84,11 +89,13 @@ class Network(Snapshot):
 
     def bound(self, case: Case, effort: Effort) -> MarginBounds:
         _check_changes(case)
-        logits = without_last_sigmoid(self.graph)
-        place = self.device, self.dtype, self.input_dtype
-        target = Target(self._scores, lambda rows: self._scores(rows, logits), *place, self.tie)
-        with untouched(nn.Identity()), torch.autocast(self.device.type, enabled=False):
-            return Search(target, self.graph, case, effort).run()
+        logits = partial(self._scores, graph=without_last_sigmoid(self.graph))
+        types = self.dtype, self.input_dtype
+        target = Target(
+            self._scores, logits, self._classes, self.shape, self.device, *types, self.graph, self.tie
+        )
+        with plain_arithmetic(self.device):
+            return Search(target, case, effort).run()
 
     def behind(self, features: FeatureMap) -> Snapshot:
         if features.affine is None:
@@ -165,16 +172,13 @@ class OpaqueNetwork(Snapshot):
 
     def bound(self, case: Case, effort: Effort) -> MarginBounds:
         _check_changes(case, self.obstacle)
-        classifier, place = self.classifier, self.classifier.place
-        scorer, dtype = (
-            Scorer(classifier.module, classifier.shape),
-            torch.promote_types(place["dtype"], torch.float32),
-        )
-        target = Target(
-            classifier.scores, lambda rows: scorer(rows.to(**place)), place["device"], dtype, place["dtype"]
-        )
+        classifier, scorer = self.classifier, Scorer(self.classifier.module, self.classifier.shape)
+        device, dtype = classifier.place["device"], classifier.place["dtype"]
+        types = torch.promote_types(dtype, torch.float32), dtype
+        functions = classifier.scores, lambda rows: scorer(rows.to(dtype))
+        target = Target(*functions, len(classifier.classes_), self.shape, device, *types)
         with untouched(classifier.module):
-            margins = Search(target, None, case, effort).run()
+            margins = Search(target, case, effort).run()
         notes = (f"No certificate: {self.obstacle}.",) if effort.certify else ()
         return replace(margins, notes=(*notes, *margins.notes))
 

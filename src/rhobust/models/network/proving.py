@@ -15,6 +15,13 @@ from rhobust.models.network.windows import Whole
 
 #: The share of an allowance that goes to the bounds on the inner layers.
 _INNER_SHARE = 0.5
+#: Problems that are bounded together may hold this many batches' worth of units.
+_BATCHES_HELD = 4
+
+
+def group_size(graph: Graph, device: torch.device) -> int:
+    """How many problems one attempt can take."""
+    return batch_size(graph, graph.output, device, 1 / _BATCHES_HELD)
 
 
 class Attempt:
@@ -45,7 +52,7 @@ class Attempt:
             self.problems.lower = halving.run(self.problems.lower, allowance)
         unfinished = self._on_activations(allowance, decide=True)
         if polish and not self.budget.spent:
-            self.candidates.polish(self.budget)
+            self.candidates.polish()
         return unfinished
 
     def _open_pairs(self) -> Tensor:
@@ -56,9 +63,7 @@ class Attempt:
 
     def _backward(self, relaxation: Relaxation, intervals: bool = False) -> None:
         graph, lower = relaxation.graph, self.problems.lower
-        for pairs in batches(
-            self._open_pairs().nonzero(), batch_size(graph.units(graph.output), lower.device)
-        ):
+        for pairs in batches(self._open_pairs().nonzero(), batch_size(graph, graph.output, lower.device)):
             if self.budget.spent:
                 return
             rows, rivals = pairs.T
@@ -86,7 +91,7 @@ class Attempt:
 
     def _on_pairs(self, relaxation: Relaxation, pairs: Tensor, each: float, decide: bool) -> Tensor:
         graph, lower, unfinished = relaxation.graph, self.problems.lower, torch.zeros_like(pairs)
-        for part in batches(pairs.nonzero(), batch_size(graph.units(graph.output), lower.device)):
+        for part in batches(pairs.nonzero(), batch_size(graph, graph.output, lower.device)):
             rows, rivals = part.T
             goals = Goals(relaxation, graph.output, rows, self._functions(rows, rivals), self.tie)
             witness = self.candidates if decide else None

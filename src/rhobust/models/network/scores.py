@@ -169,6 +169,13 @@ def placement(model: nn.Module, x: Tensor) -> dict[str, Any]:
 
 
 @contextmanager
+def plain_arithmetic(device: torch.device) -> Iterator[None]:
+    """No autocast and no inference mode, wherever it is called from. Gradients are off until they are asked for."""
+    with torch.inference_mode(False), torch.no_grad(), torch.autocast(device.type, enabled=False):
+        yield
+
+
+@contextmanager
 def untouched(model: nn.Module) -> Iterator[None]:
     """Evaluation mode in the model's own precision, uncompiled and without gradients.
 
@@ -177,8 +184,7 @@ def untouched(model: nn.Module) -> Iterator[None]:
     device = placement(model, torch.empty(0))["device"]
     with ExitStack() as stack:
         stack.enter_context(probing(model))
-        stack.enter_context(torch.no_grad())
-        stack.enter_context(torch.autocast(device.type, enabled=False))
+        stack.enter_context(plain_arithmetic(device))
         stack.enter_context(
             torch.random.fork_rng([] if device.type == "cpu" else [device], device_type=device.type)
         )

@@ -53,7 +53,7 @@ class Tightener:
         )
         for sign in (-1, 1):
             rows, units = _loosest(relaxation, at, free / (2 * seen * graph.work(source)))
-            size = batch_size(seen * graph.units(source), rows.device)
+            size = batch_size(graph, source, rows.device, seen)
             for part in batches(torch.arange(len(rows), device=rows.device), size):
                 if self.budget.spent:
                     return
@@ -76,7 +76,7 @@ class Tightener:
         graph, source = relaxation.graph, relaxation.graph.nodes[at].inputs[0]
         tuning_work = 2 * ROOT_STEPS * graph.work(source)
         rows, units = _loosest(relaxation, at, allowance / tuning_work / len(relaxation.around.x))
-        size = batch_size(2 * graph.units(source), rows.device)
+        size = batch_size(graph, source, rows.device, 2)
         for part in batches(torch.arange(len(rows), device=rows.device), size):
             if self.budget.spent:
                 return
