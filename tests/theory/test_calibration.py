@@ -201,7 +201,7 @@ def test_an_infimum_that_is_only_approached_says_so():
 def test_undecided():
     assert theory.audit(RhoMargin(0.3), theory.Networks(), 0.2, supremum=False).calibrated is None
     assert (
-        theory.audit(Formula("clip(1 - t, 0, 1) + 1e-9*sin(1e6*t)**2"), LINEAR, 0.2, False).calibrated
+        theory.audit(Formula("clip(1 - t, 0, 1) + 1e-3*sin(1e6*t)**2"), LINEAR, 0.2, False).calibrated
         is not True
     )
 

@@ -5,7 +5,7 @@ import pytest
 
 from rhobust import InputError, losses, theory
 from rhobust.losses import Formula, Hinge, RhoMargin, Sigmoid
-from rhobust.theory.experiments import PUBLISHED
+from rhobust.theory.experiments.reproduction import PUBLISHED
 
 LINEAR = theory.Linear()
 

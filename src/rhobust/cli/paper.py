@@ -20,7 +20,7 @@ def paper(
 ) -> None:
     """Reproduce the experiments of Awasthi et al. (NeurIPS 2021), beside the published figures."""
     with progress() as step:
-        from rhobust.theory.experiments import reproduce
+        from rhobust.theory.experiments.reproduction import reproduce
 
         result = reproduce(samples, seed)
         if out:

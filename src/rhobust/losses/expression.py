@@ -87,6 +87,14 @@ T, PI, ZERO, ONE, TWO = Expr("t"), Expr("pi"), const(0), const(1), const(2)
 
 
 @lru_cache(maxsize=4096)
+def composed(f: Expr, inner: Expr) -> Expr:
+    """f(inner(t))."""
+    if not f.varies:
+        return f
+    return inner if f.op == "t" else call(f.op, *(composed(arg, inner) for arg in f.args))
+
+
+@lru_cache(maxsize=4096)
 def derivative(f: Expr) -> Expr:
     """df/dt. At a kink it is one of the two one-sided derivatives."""
     if not f.varies:

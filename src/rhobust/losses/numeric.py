@@ -41,8 +41,8 @@ class Program:
 @lru_cache(maxsize=256)
 def program(f: Expr, with_slope: bool = False) -> Program:
     """The program that gives ``[f(t)]`` or ``[f(t), f'(t)]``."""
-    stable = _stable(f)
-    return Program(stable, derivative(stable)) if with_slope else Program(stable)
+    safe = stable(f)
+    return Program(safe, derivative(safe)) if with_slope else Program(safe)
 
 
 @lru_cache(maxsize=4096)
@@ -89,7 +89,7 @@ def _apply(xp: Any, like: Array, op: str, *args: Any) -> Array:
 
 
 @lru_cache(maxsize=4096)
-def _stable(f: Expr) -> Expr:
+def stable(f: Expr) -> Expr:
     """``f`` with ratios, powers and logarithms of exponentials worked out on their logarithms."""
     if not f.varies or not f.args:
         return f
@@ -100,8 +100,8 @@ def _stable(f: Expr) -> Expr:
         if whole := logarithm(f):
             return call("exp", whole)
         if f.op == "div" and not f.args[0].varies and logarithm(f.args[1]):
-            return f.args[0] * _stable(ONE / f.args[1])
-    args = [_stable(arg) for arg in f.args]
+            return f.args[0] * stable(ONE / f.args[1])
+    args = [stable(arg) for arg in f.args]
     return args[0] * (ONE / args[1]) if f.op == "div" and not args[1].varies else call(f.op, *args)
 
 
@@ -111,7 +111,7 @@ def logarithm(f: Expr) -> Expr | None:
     if not f.varies:
         return ZERO if f == ONE else call("log", f) if constant_value(f) > 0 else None
     if f.op == "exp":
-        return _stable(f.args[0])
+        return stable(f.args[0])
     if f.op not in ("add", "mul", "div", "pow") or not (a := logarithm(f.args[0])):
         return None
     if f.op == "pow":

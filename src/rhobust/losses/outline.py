@@ -2,6 +2,7 @@
 
 Each kink, and each stretch over which a nonlinear part changes, is located by solving for the argument of
 that part, from the innermost outwards. So a feature of any width is seen, however narrow.
+This is quick and serves training and input checks. It proves nothing: verdicts rest on ``losses.exact``.
 """
 
 from collections.abc import Callable, Iterator
@@ -26,21 +27,21 @@ class Outline:
 
     Attributes:
         knots: its kinks and turning points, and points across each stretch where it curves.
-        resolved: up to this |t| all knots were found. Beyond it there were too many.
+        kinks: the knots at which the argument of some part is 0, or two branches meet.
         pole: a t at which it divides by zero, if there is one, and otherwise inf.
     """
 
     grid: Array
     values: Array
     knots: Array
-    resolved: float
+    kinks: Array
     pole: float
 
     def within(self, reach: float) -> "Outline":
         """The part with |t| ≤ reach."""
         inside = abs(self.grid) <= reach
         knots = self.knots[abs(self.knots) <= reach]
-        return Outline(self.grid[inside], self.values[inside], knots, self.resolved, self.pole)
+        return Outline(self.grid[inside], self.values[inside], knots, self.kinks, self.pole)
 
     @cached_property
     def _steps(self) -> tuple[Array, Array, Array]:
@@ -84,17 +85,18 @@ class Outline:
 def outline(f: Expr) -> Outline:
     """The outline of ``f``."""
     half = np.sinh(np.linspace(0, np.arcsinh(10 * FAR), 1001)) / 10
-    grid, knots, resolved, pole = np.append(-half[:0:-1], half), np.empty(0), np.inf, np.inf
+    grid, knots, kinks, pole = np.append(-half[:0:-1], half), np.empty(0), np.empty(0), np.inf
     for part, slope, levels, divisor in dict.fromkeys(_questions(f)):
-        found = crossings(partial(_last, program(part, slope)), grid, _LEVELS if levels else _LEVELS[:1])
-        if len(found) > _MOST_ROOTS:
-            resolved, found = min(resolved, abs(found[_MOST_ROOTS])), found[:_MOST_ROOTS]
-        if divisor and len(found):
+        function = partial(_last, program(part, slope))
+        found = crossings(function, grid, _LEVELS if levels else _LEVELS[:1])[:_MOST_ROOTS]
+        if not len(found):
+            continue
+        if divisor:
             pole = min(pole, found[0], key=abs)
-        if len(found):
-            knots = np.union1d(knots, found)
-            grid = _filled(np.union1d(grid, found), found)
-    return Outline(grid, program(f)(grid)[0], knots, float(resolved), float(pole))
+        knots = np.union1d(knots, found)
+        kinks = np.union1d(kinks, found[abs(function(found)) < _LEVELS[2] / 2])
+        grid = _filled(np.union1d(grid, found), found)
+    return Outline(grid, program(f)(grid)[0], knots, kinks, float(pole))
 
 
 def _last(outputs: Program, t: Array) -> Array:

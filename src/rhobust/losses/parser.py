@@ -6,7 +6,6 @@ import operator
 from collections.abc import Callable, Mapping
 from functools import partial, reduce
 from numbers import Real
-from typing import Any
 
 from rhobust._utils.errors import InputError, choices
 from rhobust.losses.expression import ONE, PI, TWO, ZERO, Expr, T, call, const
@@ -60,7 +59,7 @@ def syntax_tree(text: str) -> ast.expr:
         ) from None
 
 
-def parse(text: str, parameters: Mapping[str, Any] | None = None) -> Expr:
+def parse(text: str, parameters: Mapping[str, float] | None = None) -> Expr:
     """The function of ``t`` that ``text`` writes down, with ``parameters`` put in."""
     tree = syntax_tree(text)
     used = {node.id for node in ast.walk(tree) if isinstance(node, ast.Name)}
@@ -74,7 +73,13 @@ def parse(text: str, parameters: Mapping[str, Any] | None = None) -> Expr:
     return _build(tree, names, depth=0)
 
 
-def _number(value: Any, name: str) -> Expr:
+def parse_in_parameter(text: str, parameters: Mapping[str, float], varied: str, t: float) -> Expr:
+    """A formula at one margin ``t``, as a function of one of its parameters."""
+    names = _NAMES | {name: _number(value, name) for name, value in parameters.items()}
+    return _build(syntax_tree(text), names | {"t": const(t), varied: T}, depth=0)
+
+
+def _number(value: object, name: str) -> Expr:
     if isinstance(value, bool) or not (isinstance(value, Real) and value < 1e100 and not value <= -1e100):
         raise InputError(f"{name} must be a finite number below 1e100 in size, not {str(value)[:40]}.")
     return const(float(str(value)) if "/" not in str(value) else float(value))  # a float32 0.1 means 0.1 too

@@ -4,7 +4,7 @@ import numpy as np
 from matplotlib.figure import Figure
 
 from rhobust.reporting.style import GREEN, GREY, ORANGE, PURPLE, RED, SKY, tidy
-from rhobust.theory.experiments import CASES, CURVE_SIZES, Reproduction
+from rhobust.theory.experiments.reproduction import CASES, CURVE_SIZES, Reproduction
 
 _LINES = {
     "hinge": ("hinge", ORANGE, "-"),

@@ -1,232 +1,148 @@
-"""The inner risk over a hypothesis set, side by side.
+"""The inner risk over a hypothesis set: proved lower bounds on each side, and the models that come closest."""
 
-At one x a model is robustly NEGATIVE (hi < 0), FRAGILE (lo ≤ 0 ≤ hi) or robustly POSITIVE (lo > 0), and its
-adversarial inner risk depends on nothing else. So calibration comes down to the least surrogate risk on each
-side. Floating point finds where those least values lie, and precise arithmetic then compares them.
-"""
-
-import math
-from dataclasses import dataclass
+from collections.abc import Iterable, Iterator
 from fractions import Fraction
-from functools import cached_property
+from functools import cached_property, reduce
+from typing import NamedTuple
 
-import numpy as np
-
-from rhobust._utils.arrays import Array, chunks
+from rhobust._utils.errors import InputError
 from rhobust.losses import Loss
-from rhobust.losses.numeric import program
-from rhobust.losses.outline import FAR, crossings
-from rhobust.losses.precise import Precise, exact, precise_value
-from rhobust.theory.hypotheses import AllFunctions, Hypotheses
+from rhobust.losses.exact.curve import Curve, Dip, curve, peaks, value
+from rhobust.losses.exact.enclosure import fractions_around, sign
+from rhobust.losses.exact.forms import Form, exact, total
+from rhobust.losses.exact.signs import Point
+from rhobust.losses.expression import Expr, call, composed, const
+from rhobust.losses.outline import FAR
+from rhobust.theory.arcs import Arc, Section, Side, Span, section
+from rhobust.theory.hypotheses import Hypotheses
 
-NEGATIVE, FRAGILE, POSITIVE = SIDES = (0, 1, 2)
-_RIVALS = 9
+HALF = Fraction(1, 2)
 
 
-@dataclass(frozen=True)
-class Model:
-    """One model at one x, exactly, with its losses on the labels +1 and −1."""
+class Model(NamedTuple):
+    """One model at one x. Where t is infinite it is a limit of models."""
 
-    s: Fraction
-    b: Fraction
-    lo: Fraction
-    score: Fraction
-    hi: Fraction
-    losses: tuple[Precise, Precise]
-
-    def risk(self, eta: Fraction) -> Precise:
-        return self.losses[0] * Precise(eta) + self.losses[1] * Precise(1 - eta)
+    arc: Arc
+    t: Point
 
     @property
-    def side(self) -> int:
-        return POSITIVE if self.lo > 0 else NEGATIVE if self.hi < 0 else FRAGILE
+    def side(self) -> Side:
+        return self.arc.side_at(Fraction(max(-FAR, min(self.t, FAR))))
 
 
-def adversarial_risk(side: int, eta: Fraction | Array) -> Fraction | Array:
-    """The adversarial inner risk of every model on a side."""
-    return (eta, 1 + 0 * eta, 1 - eta)[side]
+def check_question(loss: Loss, hypotheses: Hypotheses, radius: float) -> None:
+    """Refuse what is not a question of the theory."""
+    if not isinstance(loss, Loss):
+        raise InputError(
+            f"loss must come from rhobust.losses, such as Hinge() or Formula(...), not {loss!r}."
+        )
+    if not isinstance(hypotheses, Hypotheses):
+        raise InputError(f"hypotheses must come from rhobust.theory, such as Linear(), not {hypotheses!r}.")
+    hypotheses.check(radius)
+    loss.check(min(float(hypotheses.reach(radius)), FAR))
 
 
 class Landscape:
-    """One loss on one hypothesis set at one radius."""
+    """One loss on one hypothesis set at one radius. Its methods raise ``Unsettled`` where a proof fails."""
 
     def __init__(self, loss: Loss, hypotheses: Hypotheses, radius: float, supremum: bool) -> None:
-        self.loss, self.hypotheses, self.radius, self.supremum = loss, hypotheses, float(radius), supremum
-        self.bias, self.reach = min(hypotheses.bias, FAR), min(hypotheses.reach(radius), FAR)
-        loss.check(self.reach)
-        self.outline = loss.outline.within(self.reach * 1.01)
-        self._knots = np.union1d(self.outline.knots, -self.outline.knots)
-        self._phi, self._link = program(loss.expression), program(hypotheses.g.expression)
-        # For all functions a fragile model may have any score, and a plain loss sees nothing else.
-        self._loose = isinstance(hypotheses, AllFunctions) and not supremum
-        self._models: dict[tuple[int, float, float], Model | None] = {}
-        self._peaks = () if self.outline.non_increasing else tuple(map(exact, self.outline.peaks.tolist()))
-
-    def noise(self, risk: Array) -> Array:
-        """How far rounding may have moved a risk."""
-        return 1e-13 * (abs(risk) + self.outline.size)
+        check_question(loss, hypotheses, radius)
+        self.loss, self.hypotheses, self.supremum = loss, hypotheses, bool(supremum)
+        self.radius = exact(radius)
+        self.norms = exact(hypotheses.norms[0]), exact(hypotheses.norms[1])
+        reach = hypotheses.reach(radius)
+        self.phi = curve(loss.expression, -reach, reach)
 
     @cached_property
-    def steps(self) -> Array:
-        """Values of |s|, rising: a grid, all that bring a score to a knot, and some just past each side's start."""
-        (low, high), radius, link = self.hypotheses.norms, self.radius, self.hypotheses.g
-        if not high:
-            return np.zeros(1)
-        grid = np.append(link.outline.within(high + radius).grid, [-high - radius, high + radius])
-        bends, edges = (
-            crossings(link, np.unique(grid), np.union1d(levels - self.bias, levels + self.bias))
-            for levels in (self._knots, np.zeros(1))
-        )
-        offsets = np.array([-radius, 0, radius])
-        bends = np.append(bends, link.outline.within(high + radius).knots)[:, None] + offsets
-        edges = (np.append(edges, 0.0)[:, None] + offsets).ravel()
-        marks = np.unique(abs(np.concatenate([bends.ravel(), edges])).round(14))
-        unit = 10.0 ** math.floor(math.log10(high))
-        parts = [
-            np.arange(0, high, unit / 20 * math.ceil(high / unit / 4)).round(14),
-            marks,
-            (marks[1:] + marks[:-1]) / 2,
-            (abs(edges)[:, None] + unit * np.array([1e-6, 1e-4, 1e-2])).ravel().round(14),
-            [low, high],
-        ]
-        steps = np.unique(np.concatenate(parts))
-        return steps[steps <= high]
+    def non_increasing(self) -> bool:
+        return self.phi.never(1)
 
-    def _limits(self, side: int, lo: Array, hi: Array, bias: Array) -> tuple[Array, Array]:
-        """The biases that keep a model on (the closure of) a side, given its lo and hi without bias."""
-        low, high = (-bias, -hi, -lo)[side], (-hi, -lo, bias)[side]
-        if self._loose and side == FRAGILE:
-            low, high = -bias, bias
-        return np.maximum(low + 0 * lo, -bias), np.minimum(high + 0 * lo, bias)
+    def arcs(self, x_norm: Fraction) -> list[Arc]:
+        return self.hypotheses.arcs(x_norm, self.radius, self.supremum)
 
-    def _losses(self, side: int, s: Array, b: Array | None = None) -> tuple[Array, Array, Array, Array]:
-        """For s (m,): the biases worth trying (m, k), the losses on +1 and −1 there, and which s can be used.
+    def has(self, side: Side, x_norm: Fraction) -> bool:
+        return self.hypotheses.has(side, x_norm, self.radius)
 
-        A bias at a limit of its side is given as ±inf, so that precise arithmetic can put it there exactly.
+    def margins(self, arc: Arc, label: int) -> tuple[Expr, Expr]:
+        """The least and the greatest margin that the loss sees on the label ±1."""
+        lo, hi = (arc.lo, arc.hi) if self.supremum else (arc.score, arc.score)
+        return (lo, hi) if label > 0 else (-hi, -lo)
+
+    def label_loss(self, arc: Arc, label: int) -> Expr:
+        """The loss along an arc. It may fall short by a hair where it is the height of an irrational peak."""
+        low, high = self.margins(arc, label)
+        places = [low]
+        if low != high and not self.non_increasing:
+            tops = (const(peak.start) for peak in peaks(self.phi))
+            places += [high, *(call("min", high, call("max", low, top)) for top in tops)]
+        return reduce(lambda a, b: call("max", a, b), (composed(self.phi.f, place) for place in places))
+
+    def hidden_peaks(self, arc: Arc, label: int, span: Span) -> list[Form]:
+        """Bounds on the heights of the irrational peaks that the margins may meet on part of an arc."""
+        low, high = self.margins(arc, label)
+        if low == high or self.non_increasing:
+            return []
+        ends = [end for margin in (low, high) for t in span for end in fractions_around(value(margin, t))]
+        met = (peak for peak in peaks(self.phi) if peak.start < max(ends) and min(ends) < peak.stop)
+        return [peak.ceiling for peak in met if peak.start < peak.stop]
+
+    def risk_along(self, arc: Arc, span: Span, eta: Fraction, mirrored: Side | None = None) -> Curve:
+        """The inner risk on part of an arc.
+
+        Take a model on the side ``mirrored``, and an η that favours the other side. If the set holds the model's
+        mirror image, it can be a minimiser only if it loses no less on its own side's label than on the other.
+        That is then taken as given, which spares the proof an exact tie at η = ½.
         """
-        lo, score, hi = (self._link(s[:, None] + offset)[0] for offset in (-self.radius, 0, self.radius))
-        low, high = self._limits(side, lo, hi, self.bias)
-        usable = (low <= high + 1e-15 * (abs(s[:, None]) + self.radius))[:, 0]
-        if b is None and not self.bias:
-            b = np.zeros((len(s), 1))
-        elif b is None:
-            spread = low + (high - low) * np.linspace(0, 1, 25)
-            knots = self._knots if len(self.steps) > 1 else np.union1d(self._knots, self.outline.grid)
-            b = np.hstack(
-                [spread, -score, *(knots - end for end in ((lo, hi) if self.supremum else (score,)))]
-            )
-        b = np.where(b <= low + 1e-15, -np.inf, np.where(b >= high - 1e-15, np.inf, b))
-        at = b.clip(low, high)
-        if not self.supremum:
-            return b, self._phi(score + at)[0], self._phi(-score - at)[0], usable
-        if self.outline.non_increasing:
-            return b, self._phi(lo + at)[0], self._phi(-hi - at)[0], usable
-        return b, self.loss.supremum(lo + at, hi + at), self.loss.supremum(-hi - at, -lo - at), usable
+        losses = {label: self.label_loss(arc, label) for label in (1, -1)}
+        if mirrored:
+            losses[mirrored] = call("max", losses[1], losses[-1])
+        terms = [const(weight) * losses[label] for label, weight in _weights(eta)]
+        return curve(reduce(Expr.__add__, terms), *span)
 
-    @cached_property
-    def _grid(self) -> list[tuple[Array, ...]]:
-        s = np.concatenate([self.steps, -self.steps])
-        return [(s, *self._losses(side, s)) for side in SIDES]
-
-    def least_risks(self, etas: Array) -> Array:
-        """In floating point, the least risk for each side, η, and ‖x‖ among ``steps``; inf if there is none."""
-        result = np.empty((3, len(etas), 2 * len(self.steps)))
-        weights = np.column_stack([etas, 1 - etas])
-        for side, (s, b, plus, minus, usable) in enumerate(self._grid):
-            for rows in chunks(len(s), b.shape[1] * len(etas)):
-                pairs = np.stack([plus[rows].T.ravel(), minus[rows].T.ravel()]).clip(max=1e305)
-                result[side, :, rows] = (weights @ pairs).reshape(len(etas), b.shape[1], -1).min(axis=1)
-            result[side, :, ~usable] = np.inf
-        return np.minimum.accumulate(result.reshape(3, len(etas), 2, -1).min(axis=2), axis=2)
-
-    def best(self, side: int, x_norm: float, eta: Fraction) -> Model | None:
-        """The model of least inner risk on the closure of a side. Of equals, the one easiest to check."""
-        weight = float(eta)
-
-        def flat(s: Array, b: Array, plus: Array, minus: Array, usable: Array) -> tuple[Array, Array, Array]:
-            keep = usable & (abs(s) <= x_norm)
-            risks = weight * plus[keep].clip(max=1e305) + (1 - weight) * minus[keep].clip(max=1e305)
-            return np.repeat(s[keep], b.shape[1]), b[keep].ravel(), risks.ravel()
-
-        s, b, risks = flat(*self._grid[side])
-        if x_norm not in self.steps:
-            ends = np.array([x_norm, -x_norm])
-            s, b, risks = map(np.append, (s, b, risks), flat(ends, *self._losses(side, ends)))
-        if not len(s):
-            return None
-        near = np.flatnonzero(risks <= risks.min() + self.noise(risks.min()))
-        spots = self._spread(s[near], b[near])
-        near_s, near_b, lower = self._zoom(side, x_norm, weight, s[risks.argmin()], b[risks.argmin()])
-        if lower < risks.min() - self.noise(lower):
-            spots.append((near_s, near_b))
-        models = [model for spot in spots if (model := self.model(side, *spot))]
-        return min(models, key=lambda model: model.risk(eta), default=None)
-
-    def _spread(self, s: Array, b: Array) -> list[tuple[float, float]]:
-        """Of the spots that floating point cannot tell apart: the plainest, the outermost, and a few between."""
-        size = abs(b).clip(max=2 * FAR) * bool(self.bias)
-        picks = [np.lexsort((size, abs(s), (s.round(2) != s) | (size.round(2) != size)))[0]]
-        for keys in ((b, s), (-b, s), (s, b), (-s, b)) if self.bias else ((b, s),):
-            order = np.lexsort(keys)
-            picks += [order[0], order[-1]]
-        picks += order[np.linspace(0, len(order) - 1, _RIVALS).astype(int)].tolist()
-        return list(dict.fromkeys((float(s[pick]), float(b[pick])) for pick in picks))
-
-    def _zoom(self, side: int, x_norm: float, eta: float, s: float, b: float) -> tuple[float, float, float]:
-        """Follow a minimum that lies between grid points."""
-        at = np.searchsorted(self.steps, abs(s))
-        width = np.ptp(self.steps[max(at - 1, 0) : at + 2])
-        height = min(self.bias / 12, 0.1 + abs(b) / 10 if len(self.steps) == 1 and abs(b) < FAR else math.inf)
-        offsets, least = np.linspace(-1, 1, 17), math.inf
-        for attempt in range(9):
-            around = np.unique((s + width * offsets).clip(-x_norm, x_norm))
-            lo, hi = self._link(s + np.array([-self.radius, self.radius]))[0]
-            centre = np.clip(b, *self._limits(side, lo, hi, self.bias))
-            tried = np.append(centre + height * offsets, b) if self.bias else np.zeros(1)
-            biases, plus, minus, usable = self._losses(side, around, np.tile(tried, (len(around), 1)))
-            risks = np.where(
-                usable[:, None], eta * plus.clip(max=1e305) + (1 - eta) * minus.clip(max=1e305), np.inf
-            )
-            row, column = np.unravel_index(risks.argmin(), risks.shape)
-            if attempt == 1 and risks.min() >= least - self.noise(least):
-                break  # it sits on a knot or a limit
-            s, b, least, width, height = around[row], biases[row, column], risks.min(), width / 7, height / 7
-        return float(s), float(b), least
-
-    def model(self, side: int, s: float, b: float) -> Model | None:
-        """A spot as an exact model, or None if exactly it is not on the side."""
-        if (side, s, b) not in self._models:
-            self._models[side, s, b] = self._model(side, exact(s), b)
-        return self._models[side, s, b]
-
-    def _model(self, side: int, s: Fraction, b: float) -> Model | None:
-        radius = exact(self.radius)
-        lo, score, hi = (self.hypotheses.exact_link(s + offset) for offset in (-radius, 0, radius))
-        low, high = self._limits(side, lo, hi, exact(self.bias))
-        if low > high:
-            return None
-        bias = low if b == -math.inf else high if b == math.inf else min(max(exact(b), low), high)
-        lo, score, hi = lo + bias, score + bias, hi + bias
-        if self._loose and side == FRAGILE:
-            lo, hi = min(lo, Fraction(0)), max(hi, Fraction(0))
-        ranges = [(lo, hi), (-hi, -lo)] if self.supremum else [(score, score), (-score, -score)]
-        plus, minus = (self._largest(*ends) for ends in ranges)
-        return Model(s, bias, lo, score, hi, (plus, minus))
-
-    def _largest(self, low: Fraction, high: Fraction) -> Precise:
-        others = (
-            []
-            if self.outline.non_increasing
-            else [high, *(peak for peak in self._peaks if low < peak < high)]
+    def risk(self, model: Model, eta: Fraction) -> Form:
+        """A model's inner risk: exact, or a hair too high where it is the height of an irrational peak."""
+        arc, t = model
+        if not isinstance(t, Fraction):
+            return self.risk_along(arc, (Fraction(0), t) if t > 0 else (t, Fraction(0)), eta).at(t)
+        return total(
+            greatest([value(self.label_loss(arc, label), t), *self.hidden_peaks(arc, label, (t, t))]) * weight
+            for label, weight in _weights(eta)
         )
-        return max(precise_value(self.loss.expression, t) for t in [low, *others])
 
-    def sides(self, x_norm: float) -> list[int]:
-        """The sides that hold a model at an x of this norm."""
-        negative, positive = self.hypotheses.robust_sides(x_norm, self.radius)
-        return [side for side, held in zip(SIDES, (negative, True, positive), strict=True) if held]
+    def sections(self, arcs: Iterable[Arc], sides: Iterable[Side]) -> list[Section]:
+        return [part for side in sides for arc in arcs if (part := section(arc, side))]
 
-    def minima(self, x_norm: float, eta: Fraction) -> dict[int, Model]:
-        """The best model of each side that holds one."""
-        found = {side: self.best(side, x_norm, eta) for side in self.sides(x_norm)}
-        return {side: model for side, model in found.items() if model is not None}
+    def dips(self, parts: Iterable[Section], eta: Fraction, mirrored: Side | None = None) -> Iterator[Dip]:
+        """Every model on these sections has at least the risk of one of these bounds."""
+        for part in parts:
+            yield from self.risk_along(part.arc, part.outer, eta, mirrored).dips
+
+    def best(self, parts: Iterable[Section], eta: Fraction) -> Model | None:
+        """A model of least inner risk on these sections. Of equals, the first."""
+        best, least = None, None
+        for arc, outer, inner in parts:
+            if arc.attained and inner:
+                dip = self.risk_along(arc, outer, eta).least
+                if least is None or sign(dip.bound - least) < 0:
+                    best, least = Model(arc, max(inner[0], min(dip.at, inner[1]))), dip.bound
+        return best
+
+    def occupied(self, x_norm: Fraction) -> dict[Side, list[Section]]:
+        """The sections of each side that holds a model, the fragile side first."""
+        arcs = self.arcs(x_norm)
+        found = {side: self.sections(arcs, [side]) for side in sorted(Side, key=abs)}
+        return {
+            side: parts for side, parts in found.items() if parts and (not side or self.has(side, x_norm))
+        }
+
+
+def _weights(eta: Fraction) -> list[tuple[int, Fraction]]:
+    return [(label, weight) for label, weight in ((1, eta), (-1, 1 - eta)) if weight]
+
+
+def greatest(values: Iterable[Form]) -> Form:
+    return reduce(lambda a, b: b if sign(b - a) > 0 else a, values)
+
+
+def least(values: Iterable[Form]) -> Form:
+    return reduce(lambda a, b: b if sign(b - a) < 0 else a, values)

@@ -1,19 +1,20 @@
 """The results on calibration, from Theorem 6 to Corollary 17, and Frank and Niles-Weed's criterion.
 
-Each function checks its premises, and returns None unless they all hold. The paper's unit ball stands for
+Each function proves its premises, and returns None unless they all hold. The paper's unit ball stands for
 any ball of inputs, since scaling the data, the radius and the loss together changes nothing.
 """
 
+import math
+from contextlib import suppress
 from dataclasses import dataclass
 from fractions import Fraction
 
-import numpy as np
-
-from rhobust.losses.precise import Precise, exact
+from rhobust.losses.exact.curve import curve, same_function, value
+from rhobust.losses.exact.enclosure import fractions_around, sign
+from rhobust.losses.exact.forms import Unsettled, exact
+from rhobust.losses.expression import ZERO, Expr, T, call, composed, const
 from rhobust.theory.calibration.premises import Facts
-from rhobust.theory.hypotheses import AllFunctions, GeneralizedLinear, Hypotheses, Networks
-
-_HAIR = Fraction(1, 10**16)
+from rhobust.theory.hypotheses import AllFunctions, GeneralizedLinear, Hypotheses
 
 
 @dataclass(frozen=True)
@@ -44,37 +45,49 @@ class Setting:
         return exact(self.hypotheses.norms[1])
 
     @property
+    def bias(self) -> Fraction:
+        return exact(self.hypotheses.bias)
+
+    @property
     def linear(self) -> bool:
         """Linear models, on inputs that come down to the radius and go beyond it."""
-        low, high = self.hypotheses.norms
+        hypotheses, (low, high) = self.hypotheses, self.hypotheses.norms
         return (
-            isinstance(self.hypotheses, GeneralizedLinear)
-            and self.hypotheses.is_linear
-            and low <= self.radius < high
+            isinstance(hypotheses, GeneralizedLinear) and hypotheses.is_linear and low <= self.radius < high
         )
 
     @property
     def roomy(self) -> bool:
         """A generalised linear set on a whole ball, whose bias can outweigh the link."""
-        hypotheses, end = self.hypotheses, self.top + self.gamma
-        if not isinstance(hypotheses, GeneralizedLinear) or hypotheses.norms[0] or not self.top:
+        if not isinstance(self.hypotheses, GeneralizedLinear) or self.hypotheses.norms[0] or not self.top:
             return False
-        bias = exact(hypotheses.bias)
-        return -bias < hypotheses.exact_link(-end) and hypotheses.exact_link(end) < bias
+        end, bias = self.top + self.gamma, const(self.bias)
+        rising = curve(self.hypotheses.g.expression, -end, end).never(-1)
+        return rising and _above(bias, self.link(const(end))) and _above(self.link(const(-end)), -bias)
 
     @property
     def relu(self) -> bool:
-        link = self.hypotheses.g.outline
-        return np.array_equal(link.values, np.maximum(link.grid, 0)) and self.roomy and self.gamma < self.top
+        return self.roomy and self.gamma < self.top and same_function(self.link(T), call("max", ZERO, T))
+
+    def link(self, s: Expr) -> Expr:
+        return composed(self.hypotheses.g.expression, s)
+
+    def phi(self, t: Expr) -> Expr:
+        return composed(self.facts.phi, t)
+
+    def even(self, t: Expr) -> Expr:
+        """S(t) = φ(t) + φ(−t)."""
+        return composed(self.facts.even, t)
+
+
+def _above(first: Expr, second: Expr) -> bool:
+    return sign(value(first - second)) > 0
 
 
 def theorem_6(case: Setting) -> Finding | None:
     if case.hypotheses.is_symmetric and not case.hypotheses.is_regular(case.radius):
-        return Finding(
-            "Theorem 6",
-            True,
-            "No input is beyond the attacker's reach, so every loss is calibrated, vacuously.",
-        )
+        reason = "No input is beyond the attacker's reach, so every loss is calibrated, vacuously."
+        return Finding("Theorem 6", True, reason)
     return None
 
 
@@ -87,16 +100,11 @@ def theorem_7(case: Setting) -> Finding | None:
 
 def theorem_9(case: Setting) -> Finding | None:
     """With Theorem 10 and Corollary 11, for the sets that hold the zero function."""
-    hypotheses = case.hypotheses
-    if not (
-        case.supremum
-        and case.facts.convex
-        and case.facts.non_increasing
-        and hypotheses.is_regular(case.radius)
-    ):
+    facts, hypotheses = case.facts, case.hypotheses
+    if not (case.supremum and facts.convex and facts.non_increasing and hypotheses.is_regular(case.radius)):
         return None
     reason = "The loss is convex and non-increasing, so at η = ½ a model that is not robust minimises it."
-    if isinstance(hypotheses, Networks):
+    if not isinstance(hypotheses, GeneralizedLinear):
         return Finding("Theorem 10", False, reason)
     if case.linear or (hypotheses.is_distinguishing(0, case.radius) and not hypotheses.norms[0]):
         return Finding("Theorem 9", False, reason)
@@ -104,41 +112,53 @@ def theorem_9(case: Setting) -> Finding | None:
 
 
 def theorem_12(case: Setting) -> Finding | None:
-    facts, beyond = case.facts, case.gamma * (1 + _HAIR)
-    if case.supremum or not (case.linear and facts.quasi_concave and facts.phi(beyond) < facts.phi(-beyond)):
+    if case.supremum or not (case.linear and case.facts.quasi_concave):
         return None
-    falls = facts.even(beyond) < facts.even(case.gamma)  # S never rises for t ≥ 0, so this one t decides
-    return Finding(
-        "Theorem 12", falls, f"φ(t) + φ(−t) {'falls' if falls else 'does not fall'} as t passes the radius."
-    )
+    # φ(−t) − φ(t) never falls and S never rises for t ≥ 0, so what happens just past the radius decides.
+    lead = curve(case.phi(-T) - case.phi(T), case.gamma, case.top).signs()[0].sign
+    direction = curve(case.facts.even, case.gamma, case.top).trend[0].sign
+    if lead != 1 or direction is None:
+        return None
+    reason = f"φ(t) + φ(−t) {'falls' if direction < 0 else 'does not fall'} as t passes the radius."
+    return Finding("Theorem 12", direction < 0, reason)
 
 
 def theorem_13(case: Setting) -> Finding | None:
-    facts, g, bias = case.facts, case.hypotheses.exact_link, case.hypotheses.bias
-    if case.supremum or not (case.roomy and facts.quasi_concave):
+    if case.supremum or not (case.roomy and case.facts.quasi_concave):
         return None
-    G, gamma, steps = exact(bias), case.gamma, [case.top * step / 16 for step in range(17)]
-    if not all(facts.phi(G - g(-t)) < facts.phi(g(-t) - G) and g(-t) + g(t) >= -(_HAIR**3) for t in steps):
+    bias, g = const(case.bias), case.link
+    lowest, highest = bias - g(-T), bias + g(T)  # the sizes of the extreme scores at ‖x‖ = t
+    nearest = composed(lowest, ZERO)
+    leaning = curve(g(T) + g(-T), Fraction(0), case.top).signs()
+    if not (_above(case.phi(-nearest), case.phi(nearest)) and all(part.sign in (0, 1) for part in leaning)):
         return None
-    level = all(not facts.even(G - g(-t)).compare(facts.even(g(t) + G)) for t in steps)
-    rises = [Fraction(0)]
-    for t in steps:  # S is even and never rises for t ≥ 0, so the largest of A⁺ and −A⁻ decides
-        inner = np.linspace(-float(t), float(t), 201)
-        lo, score, hi = case.hypotheses.scores(inner, 0.0, case.radius)
-        below, above = exact(inner[np.argmax(score - lo)]), exact(inner[np.argmax(hi - score)])
-        rises.append(max(rises[-1], g(below) - g(below - gamma), g(above + gamma) - g(above)))
-    clear = all(facts.even(G - g(-t)) < facts.even(rise) for t, rise in zip(steps, rises[1:], strict=True))
-    return Finding("Theorem 13", level and clear, _bias_reason(level, clear))
+    uneven = {
+        part.sign for part in curve(case.even(lowest) - case.even(highest), Fraction(0), case.top).signs()
+    }
+    if uneven & {-1, 1}:
+        return Finding("Theorem 13", False, _bias_reason(False, False))
+    # S never rises for t ≥ 0, so the largest A⁺ or −A⁻ at any ‖x‖ against the smallest extreme score is enough.
+    steps = curve(g(T - const(case.gamma)) - g(T), -case.top, case.top + case.gamma)
+    largest = const(-fractions_around(steps.least.bound)[0])
+    if uneven == {0} and _above(case.even(largest), case.even(nearest)):
+        return Finding("Theorem 13", True, _bias_reason(True, True))
+    for top in (Fraction(0), case.top) if uneven == {0} else ():
+        steps = curve(g(T - const(case.gamma)) - g(T), -top, top + case.gamma)
+        if not _above(
+            case.even(composed(steps.f, const(steps.least.at))), case.even(composed(lowest, const(top)))
+        ):
+            return Finding("Theorem 13", False, _bias_reason(True, False))
+    return None
 
 
 def corollary_14(case: Setting) -> Finding | None:
-    facts = case.facts
-    if case.supremum or not (case.relu and facts.quasi_concave):
+    if case.supremum or not (case.relu and case.facts.quasi_concave):
         return None
-    G = exact(case.hypotheses.bias)
-    if not facts.phi(G) < facts.phi(-G):
+    bias = const(case.bias)
+    if not _above(case.phi(-bias), case.phi(bias)):
         return None
-    level, clear = not facts.even(G).compare(facts.even(G + case.top)), facts.even(G) < facts.even(case.gamma)
+    level = not _above(case.even(bias), case.even(bias + const(case.top)))
+    clear = _above(case.even(const(case.gamma)), case.even(bias))
     return Finding("Corollary 14", level and clear, _bias_reason(level, clear))
 
 
@@ -150,32 +170,23 @@ def _bias_reason(level: bool, clear: bool) -> str:
 
 
 def theorem_15(case: Setting) -> Finding | None:
-    rho = case.facts.rho
-    if case.supremum or rho is None:
+    if case.supremum or (rho := case.facts.rho) is None:
         return None
     if case.linear:
-        return Finding(
-            "Theorem 15",
-            rho > case.gamma,
-            "The plain ρ-margin loss is calibrated just if ρ exceeds the radius.",
-        )
+        reason = "The plain ρ-margin loss is calibrated just if ρ exceeds the radius."
+        return Finding("Theorem 15", rho > case.gamma, reason)
     if case.relu:
-        holds = exact(case.hypotheses.bias) >= rho > case.gamma
-        return Finding(
-            "Theorem 15", holds, "The plain ρ-margin loss is calibrated just if max_bias ≥ ρ > radius."
-        )
+        reason = "The plain ρ-margin loss is calibrated just if max_bias ≥ ρ > radius."
+        return Finding("Theorem 15", case.bias >= rho > case.gamma, reason)
     general = theorem_13(case)
     return general and Finding("Theorem 15", general.calibrated, general.reason)
 
 
 def theorem_16(case: Setting) -> Finding | None:
     """With Corollary 17."""
-    if case.supremum and case.facts.rho is not None and case.hypotheses.is_symmetric:
-        return Finding(
-            "Theorem 16",
-            True,
-            "The worst-case ρ-margin loss is calibrated for every symmetric set and every ρ.",
-        )
+    if case.supremum and case.hypotheses.is_symmetric and case.facts.rho is not None:
+        reason = "The worst-case ρ-margin loss is calibrated for every symmetric set and every ρ."
+        return Finding("Theorem 16", True, reason)
     return None
 
 
@@ -189,20 +200,14 @@ def frank_niles_weed(case: Setting) -> Finding | None:
         and facts.vanishes
     ):
         return None
-    grid = abs(facts.outline.grid)
-    sums = facts.loss(grid) + facts.loss(-grid)
-    tries = [grid[sums.argmin()], *abs(facts.outline.knots[:20]), 1e-3, 1, 1e3]
-    dips = any(facts.even(exact(t)) < facts.phi(Fraction(0)) * Precise(2) for t in tries)
-    outcome = (
-        "so over all functions it is even consistent, for every distribution"
-        if dips
-        else "so a score of 0 is optimal at η = ½"
-    )
-    return Finding(
-        "Frank and Niles-Weed",
-        dips,
-        f"φ(t) + φ(−t) {'dips' if dips else 'never dips'} below 2φ(0), {outcome}.",
-    )
+    even, middle = curve(facts.even, Fraction(0), math.inf), value(facts.even)
+    if sign(even.at(even.least.at) - middle) < 0:
+        reason = "φ(t) + φ(−t) dips below 2φ(0), so over all functions it is even consistent, for every distribution."
+        return Finding("Frank and Niles-Weed", True, reason)
+    if sign(even.least.bound - middle) >= 0:
+        reason = "φ(t) + φ(−t) never dips below 2φ(0), so a score of 0 is optimal at η = ½."
+        return Finding("Frank and Niles-Weed", False, reason)
+    return None
 
 
 #: The most specific first.
@@ -210,3 +215,12 @@ THEOREMS = (
     *(theorem_6, theorem_7, theorem_9, theorem_15, theorem_16),
     *(theorem_12, corollary_14, theorem_13, frank_niles_weed),
 )
+
+
+def first_finding(case: Setting) -> Finding | None:
+    """What the most specific theorem says whose premises can be proved."""
+    for theorem in THEOREMS:
+        with suppress(Unsettled):
+            if finding := theorem(case):
+                return finding
+    return None

@@ -1,20 +1,18 @@
 """Is a loss calibrated for the adversarial 0/1 loss on a hypothesis set?"""
 
-import math
+from copy import copy
 from dataclasses import asdict, dataclass
-from typing import Any
 
-import numpy as np
-
-from rhobust._utils.arrays import Array
-from rhobust._utils.errors import InputError
 from rhobust.losses import Loss
-from rhobust.losses.precise import exact
-from rhobust.theory.calibration.landscape import Landscape, adversarial_risk
+from rhobust.losses.exact.forms import Unsettled
+from rhobust.theory.calibration.landscape import HALF, Landscape
 from rhobust.theory.calibration.premises import Facts
-from rhobust.theory.calibration.theorems import THEOREMS, Setting
-from rhobust.theory.calibration.witness import Witness, find_witness
-from rhobust.theory.hypotheses import AllFunctions, GeneralizedLinear, Hypotheses, Networks
+from rhobust.theory.calibration.theorems import Setting, first_finding
+from rhobust.theory.calibration.witness import Witness, search, witness_at
+from rhobust.theory.hypotheses import AllFunctions, Hypotheses, Networks
+
+#: How many η above ½ are tried for a witness against a plain loss on networks.
+ETA_STEPS = 4
 
 
 @dataclass(frozen=True)
@@ -23,8 +21,9 @@ class Verdict:
 
     Attributes:
         calibrated: True, False, or None for undecided.
-        basis: what it rests on: "theorem", "witness" or "numerical search"; "none" if undecided.
-        theorem: the theorem whose premises were checked and that gives this verdict, if there is one.
+        basis: what it rests on: "theorem", "witness", or "numerical search" for a search that excluded every
+            bad model by proved bounds; "none" if undecided.
+        theorem: the theorem whose premises were proved and that gives this verdict, if there is one.
         witness: whenever ``calibrated`` is False.
     """
 
@@ -44,7 +43,7 @@ class Verdict:
         findings = {True: "is calibrated", False: "is not calibrated", None: "could not be decided"}
         finding = findings[self.calibrated]
         low, high = self.hypotheses.norms
-        inputs = f" with {low:g} ≤ ‖x‖ ≤ {high:g}" if isinstance(self.hypotheses, GeneralizedLinear) else ""
+        inputs = f" with {low:g} ≤ ‖x‖ ≤ {high:g}" if "x_norm" in self.hypotheses.get_params() else ""
         form = "worst-case" if self.supremum else "plain"
         return f"The {form} {self.loss!r} {finding} for {self.hypotheses.title}{inputs}, at radius {self.radius:g}."
 
@@ -52,7 +51,7 @@ class Verdict:
         because = f"{self.theorem}: {self.reason}" if self.theorem else self.reason
         return "\n".join([self.headline, because, *([f"Witness: {self.witness}"] if self.witness else [])])
 
-    def to_dict(self) -> dict[str, Any]:
+    def to_dict(self) -> dict[str, object]:
         """The verdict as plain values."""
         witness = self.witness and asdict(self.witness) | {"eta": float(self.witness.eta)}
         return vars(self) | {"loss": repr(self.loss), "hypotheses": repr(self.hypotheses), "witness": witness}
@@ -61,110 +60,46 @@ class Verdict:
 def audit(loss: Loss, hypotheses: Hypotheses, radius: float, supremum: bool = True) -> Verdict:
     """Whether minimising ``loss`` at any one x also minimises the adversarial 0/1 loss there (Definition 2).
 
-    This is for two classes, and calibration alone does not give consistency. The search for a witness always
-    runs, so a theorem's "yes" is never taken on trust.
+    This is for two classes, and calibration alone does not give consistency. A yes is proved, by a theorem or by
+    bounds that cover every x, η and model. A no comes with a witness. Anything else is undecided.
 
     >>> from rhobust.losses import Hinge, RhoMargin
     >>> from rhobust.theory import Linear
     >>> audit(Hinge(), Linear(), 0.1).calibrated, audit(RhoMargin(0.3), Linear(), 0.1).theorem
     (False, 'Theorem 16')
     """
-    land = landscape(loss, hypotheses, radius, supremum)
-    case = Setting(Facts(loss), hypotheses, float(radius), supremum)
-    finding = next(filter(None, (theorem(case) for theorem in THEOREMS)), None)
-    question = (loss, hypotheses, radius, supremum)
-    witness, doubt = find_witness(land)
-    if witness and finding and not finding.calibrated:
-        return Verdict(*question, False, "theorem", finding.reason, finding.theorem, witness)
-    if witness:
-        reason = "No theorem covers this case, and the witness settles it."
-        return Verdict(*question, False, "witness", reason, None, witness)
-    if _needs_more_than_constants(hypotheses, supremum):
-        reason = "For a plain loss that is not convex, the answer depends on how steep the networks can be."
-        return Verdict(*question, None, "none", reason)
+    land = Landscape(loss, hypotheses, radius, supremum)
+    question = (copy(loss), copy(hypotheses), radius, supremum)  # set_params must not change a verdict
+    finding = first_finding(Setting(Facts(loss), hypotheses, float(radius), supremum))
     if finding and finding.calibrated:
         return Verdict(*question, True, "theorem", finding.reason, finding.theorem)
-    if finding or doubt:
-        reason = "The case is so fine or the loss so rough that rounding cannot be excluded."
-        return Verdict(*question, None, "none", reason)
-    reason = "No theorem covers this case. It rests on numerical search alone, which found no witness."
-    return Verdict(*question, True, "numerical search", reason)
+    try:
+        witness = _search_networks(land) if _steepness_matters(land) else search(land, expected=bool(finding))
+    except Unsettled as doubt:
+        return Verdict(*question, None, "none", f"There is neither a proof nor a witness: {doubt}.")
+    if witness is None:
+        reason = "No theorem covers this case. Bounds exclude every bad model, at every x and η."
+        return Verdict(*question, True, "numerical search", reason)
+    if finding:
+        return Verdict(*question, False, "theorem", finding.reason, finding.theorem, witness)
+    return Verdict(
+        *question, False, "witness", "No theorem covers this case, and the witness settles it.", None, witness
+    )
 
 
-def landscape(loss: Loss, hypotheses: Hypotheses, radius: float, supremum: bool) -> Landscape:
-    """The landscape of a question that has been checked."""
-    if not isinstance(loss, Loss):
-        raise InputError(
-            f"loss must come from rhobust.losses, such as Hinge() or Formula(...), not {loss!r}."
-        )
-    if not isinstance(hypotheses, Hypotheses):
-        raise InputError(f"hypotheses must come from rhobust.theory, such as Linear(), not {hypotheses!r}.")
-    hypotheses.check(radius)
-    return Landscape(loss, hypotheses, radius, bool(supremum))
+def _steepness_matters(land: Landscape) -> bool:
+    return (
+        not land.supremum
+        and isinstance(land.hypotheses, Networks)
+        and not isinstance(land.hypotheses, AllFunctions)
+    )
 
 
-def _needs_more_than_constants(hypotheses: Hypotheses, supremum: bool) -> bool:
-    return not supremum and isinstance(hypotheses, Networks) and not isinstance(hypotheses, AllFunctions)
-
-
-def inner_risk(loss: Loss, lo: Any, score: Any, hi: Any, eta: Any, supremum: bool = True) -> Array:
-    """η·loss(+1) + (1 − η)·loss(−1) of a model whose score at x ranges over [lo, hi] under attack."""
-    lo, score, hi, eta = (np.asarray(value, dtype=float) for value in (lo, score, hi, eta))
-    if supremum:
-        return eta * loss.supremum(lo, hi) + (1 - eta) * loss.supremum(-hi, -lo)
-    return eta * loss(score) + (1 - eta) * loss(-score)
-
-
-def adversarial_inner_risk(lo: Any, hi: Any, eta: Any) -> Array:
-    """The same for the adversarial 0/1 loss. A tie is an error."""
-    return np.asarray(eta) * (np.asarray(lo) <= 0) + (1 - np.asarray(eta)) * (np.asarray(hi) >= 0)
-
-
-def calibration_function(
-    loss: Loss,
-    hypotheses: Hypotheses,
-    radius: float,
-    supremum: bool = True,
-    *,
-    epsilon: Any,
-    x_norm: Any = 1.0,
-    eta: Any,
-) -> Any:
-    """δ(ε, x, η): the least surrogate excess of a model whose adversarial excess is at least ε; inf if none.
-
-    ``epsilon``, ``x_norm`` and ``eta`` may be arrays, which broadcast.
-
-    >>> from rhobust.losses import RhoMargin
-    >>> from rhobust.theory import Linear
-    >>> calibration_function(RhoMargin(0.5), Linear(), 0.2, False, epsilon=0.25, x_norm=1, eta=0.5)
-    0.3
-    """
-    asked = np.array(np.broadcast_arrays(epsilon, x_norm, eta), dtype=float)
-    if not (
-        np.isfinite(asked).all() and np.all(asked[0] > 0) and np.all(asked >= 0) and np.all(asked[2] <= 1)
-    ):
-        raise InputError("epsilon must be above 0, x_norm at least 0, and eta between 0 and 1.")
-    if isinstance(hypotheses, GeneralizedLinear):
-        hypotheses = hypotheses.replace(x_norm=(0, asked[1].max()))
-    land = landscape(loss, hypotheses, radius, supremum)
-    if _needs_more_than_constants(hypotheses, supremum):
-        raise InputError(
-            "For a plain loss on networks, δ depends on how steep they can be. Use AllFunctions()."
-        )
-    minima: dict[tuple, dict] = {}
-
-    def delta(epsilon: float, x_norm: float, eta: float) -> float:
-        chance = exact(eta)
-        if (x_norm, eta) not in minima:
-            minima[x_norm, eta] = land.minima(min(x_norm, hypotheses.norms[1]), chance)
-        risks = {side: model.risk(chance) for side, model in minima[x_norm, eta].items()}
-        least = min(adversarial_risk(side, chance) for side in risks)
-        bad = [
-            risk for side, risk in risks.items() if adversarial_risk(side, chance) - least >= exact(epsilon)
-        ]
-        if not bad:
-            return math.inf
-        return float(min(bad) - min(risks.values())) if min(risks.values()) < min(bad) else 0.0
-
-    result = np.vectorize(delta, otypes=[float])(*asked)
-    return result if result.ndim else float(result)
+def _search_networks(land: Landscape) -> Witness:
+    """No proof can succeed if a fragile model may have any score, so only a constant can decide, as a witness."""
+    for step in range(ETA_STEPS + 1):
+        if witness := witness_at(land, land.norms[1], HALF + HALF * step / ETA_STEPS):
+            return witness
+    raise Unsettled(
+        "for a plain loss that is not convex, the answer depends on how steep the networks can be"
+    )

@@ -1,28 +1,24 @@
-"""The search for an x, an η and a model that show a loss not to be calibrated."""
+"""An x, an η and a model that prove a loss not to be calibrated."""
 
 import math
 from collections.abc import Iterator
 from dataclasses import dataclass
 from fractions import Fraction
+from itertools import chain
 
-import numpy as np
+from rhobust.losses.exact.curve import value
+from rhobust.losses.exact.enclosure import constant_range, sign, to_float
+from rhobust.losses.exact.forms import Form, Unsettled
+from rhobust.theory.arcs import Section, Side
+from rhobust.theory.calibration.landscape import HALF, Landscape, Model, least
+from rhobust.theory.calibration.proof import Suspect, suspects
 
-from rhobust._utils.arrays import Array
-from rhobust.losses.outline import FAR
-from rhobust.losses.precise import exact
-from rhobust.theory.calibration.landscape import (
-    FRAGILE,
-    NEGATIVE,
-    POSITIVE,
-    Landscape,
-    Model,
-    adversarial_risk,
-)
-
-HALF = Fraction(1, 2)
-_UPPER = np.array(
-    [0.5, 1, *np.arange(0.95, 0.51, -0.05), *np.arange(0.51, 1, 0.02), 0.501, 0.999, 0.99999]
-).round(5)
+#: An η that needs more decimals than this is not written out. Python prints no longer whole number.
+MOST_DECIMALS = 4000
+#: Up to so many decimals, the best model is sought afresh at the tilted η.
+FEW_DECIMALS = 12
+#: In place of a limit, a witness shows the first model on the way whose excess is below this.
+NEAR_THE_LIMIT = 1e-9
 
 
 @dataclass(frozen=True)
@@ -30,7 +26,7 @@ class Witness:
     """A model that is as good as any for the surrogate at one x, and not for the adversarial loss.
 
     Attributes:
-        x_norm, eta: ‖x‖, and P(y = +1 | x). η is a ``Fraction`` if it is too close to ½ for a float.
+        x_norm, eta: ‖x‖, and P(y = +1 | x). η is a ``Fraction`` if it is too close to 0, ½ or 1 for a float.
         lo, score, hi: the model's least score near x, its score at x, and its greatest near x.
         s, bias: the model itself, as w·x and b.
         surrogate_risk, adversarial_risk: its two inner risks.
@@ -52,7 +48,8 @@ class Witness:
     approached: bool = False
 
     def __str__(self) -> str:
-        eta = f"{self.eta:.12g}" if isinstance(self.eta, float) else "a hair's breadth from ½"
+        exact = isinstance(self.eta, float)
+        eta = f"{self.eta:.15g}" if exact else f"a hair's breadth from {round(2 * self.eta) / 2:g}"
         text = (
             f"At ‖x‖ = {self.x_norm:.12g} and η = {eta}, take the model with score {self.score:.12g}, which the "
             f"attacker can move over [{self.lo:.12g}, {self.hi:.12g}]. Its surrogate risk is "
@@ -63,135 +60,120 @@ class Witness:
         return text + way * self.approached
 
 
-def find_witness(land: Landscape) -> tuple[Witness | None, bool]:
-    """A witness if there is one, and otherwise whether rounding could have hidden one."""
-    doubt = land.outline.resolved < land.reach
-    for x_norm, eta in _suspects(land):
-        minima = land.minima(x_norm, eta)
-        both = eta == HALF and NEGATIVE in minima and POSITIVE in minima
-        if both and _fragile_loses(minima) and (tilted := _tilt(minima[NEGATIVE], minima[POSITIVE])):
-            eta, at_half, doubt = tilted, minima, True  # a witness must follow, unless η is too fine to hold
-            found = land.minima(x_norm, eta).items()
-            minima = {side: min(model, at_half[side], key=lambda m: m.risk(tilted)) for side, model in found}
-        bad, best = _worst_and_best(minima, eta)
-        if bad is None:
-            continue
-        gap = float(bad.risk(eta) - best.risk(eta))
-        endless = land.hypotheses.bias == math.inf and not land.outline.non_increasing  # limits may tie
-        if bad.risk(eta).compare(best.risk(eta)) <= 0 or (endless and abs(bad.b) == FAR and gap < 1e-8):
-            return _witness(land, x_norm, eta, bad, best, minima), False
-        rough = max(bad.s.denominator, bad.b.denominator if bad.lo and bad.hi else 1) > 10**13
-        doubt |= rough and gap < land.noise(float(best.risk(eta))) and abs(bad.b) != land.bias
-    return None, doubt
+def search(land: Landscape, expected: bool = False) -> Witness | None:
+    """A witness, or None if the loss is proved calibrated. Raises ``Unsettled`` if there is neither.
+
+    Args:
+        expected: whether a theorem says that there is a witness.
+    """
+    tried = set()
+    for suspect in _plainest_first(land, expected):
+        if suspect not in tried:
+            tried.add(suspect)
+            try:
+                if witness := witness_at(land, *suspect) or _tilted(land, *suspect):
+                    return witness
+            except Unsettled:
+                continue  # another suspect may be clearer, and the proof does not rest on this one
+    return None
 
 
-def _fragile_loses(minima: dict[int, Model]) -> bool:
-    robust = min(minima[NEGATIVE].risk(HALF), minima[POSITIVE].risk(HALF))
-    return FRAGILE not in minima or robust < minima[FRAGILE].risk(HALF)
+def _plainest_first(land: Landscape, expected: bool) -> Iterator[Suspect]:
+    """The proof's suspects. As soon as it meets trouble, some that are easy to check by hand go first."""
+    near, far = land.norms
+    plain = [Suspect(x_norm, HALF) for x_norm in (far / 2, far, near) if x_norm >= near]
+    if expected:
+        yield from plain
+    try:
+        for suspect in suspects(land):
+            yield from chain(plain, [suspect])
+    except Unsettled:
+        yield from plain
+        raise
 
 
-def _tilt(negative: Model, positive: Model) -> Fraction | None:
-    """If one robust side is better at η = ½, an η on the other side of ½ at which it is still better."""
-    order = negative.risk(HALF).compare(positive.risk(HALF))
-    if not order:
+def _good_and_bad(
+    land: Landscape, x_norm: Fraction, eta: Fraction
+) -> tuple[list[Section], list[Section], Fraction]:
+    """The sections without adversarial excess, those with some, and the least adversarial risk."""
+    sides = land.occupied(x_norm)
+    best = min(side.adversarial_risk(eta) for side in sides)
+    good = [part for side in sides if side.adversarial_risk(eta) == best for part in sides[side]]
+    if eta == HALF and Side.POSITIVE in sides and land.hypotheses.is_symmetric:
+        good = sides[Side.POSITIVE]  # their mirror images have the same risks
+    return good, [part for side in sides if side.adversarial_risk(eta) > best for part in sides[side]], best
+
+
+def witness_at(land: Landscape, x_norm: Fraction, eta: Fraction) -> Witness | None:
+    """A model with adversarial excess whose surrogate risk is proved to be no more than that of any without."""
+    good, bad, best = _good_and_bad(land, x_norm, eta)
+    model = land.best(bad, eta)
+    if model is None or model.side.adversarial_risk(eta) == best:
         return None
-    gap = abs((negative.risk(HALF) - positive.risk(HALF)).whole)
-    swing = sum(abs(loss.whole) for loss in (*negative.losses, *positive.losses))
-    digits = math.ceil(-gap.context.log10(gap / swing / 2))
-    return HALF - order * Fraction(1, 10 ** min(digits, 4000))
+    level = land.risk(model, eta)
+    if any(sign(dip.bound - level) < 0 for dip in land.dips(good, eta)):
+        return None
+    return _described(land, x_norm, eta, model, best)
 
 
-def _least_adversarial(minima: dict[int, Model], eta: Fraction) -> Fraction:
-    return min(adversarial_risk(side, eta) for side in minima)
+def holds_at(land: Landscape, x_norm: Fraction, eta: Fraction) -> bool:
+    """Whether, at one x and η, some model is proved to beat every model with adversarial excess."""
+    good, bad, _ = _good_and_bad(land, x_norm, eta)
+    model = land.best(good, eta)
+    return model is not None and all(
+        sign(dip.bound - land.risk(model, eta)) > 0 for dip in land.dips(bad, eta)
+    )
 
 
-def _worst_and_best(minima: dict[int, Model], eta: Fraction) -> tuple[Model | None, Model]:
-    """The surrogate's favourite among the models with adversarial excess, and its favourite of all."""
-    least = _least_adversarial(minima, eta)
-    bad = [
-        minima[side]
-        for side in (FRAGILE, NEGATIVE, POSITIVE)
-        if side in minima and adversarial_risk(side, eta) > least
-    ]
-    return min(bad, key=lambda m: m.risk(eta), default=None), min(minima.values(), key=lambda m: m.risk(eta))
+def _tilted(land: Landscape, x_norm: Fraction, eta: Fraction) -> Witness | None:
+    """At an η where two sides tie for the adversarial loss, the surrogate must not prefer one of them.
+
+    If it does, it still does when η is tilted a little towards the other.
+    """
+    if land.hypotheses.is_symmetric:
+        return None
+    sides = land.occupied(x_norm)
+    best = min(side.adversarial_risk(eta) for side in sides)
+    tied = [side for side in sides if side.adversarial_risk(eta) == best]
+    for good in filter(None, tied):
+        model = land.best([part for side in tied if side is not good for part in sides[side]], eta)
+        if model is None or model.side is good:
+            continue
+        lead = least(dip.bound for dip in land.dips(sides[good], eta)) - land.risk(model, eta)
+        if sign(lead) > 0:
+            certain = Fraction(good is Side.POSITIVE)
+            decimals = _decimals(lead, land.risk(model, certain) - land.phi.least.bound)
+            tilted = eta + Fraction(int(good), 10**decimals)
+            found = witness_at(land, x_norm, tilted) if decimals <= FEW_DECIMALS else None
+            return found or _described(land, x_norm, tilted, model, good.adversarial_risk(tilted))
+    return None
 
 
-def _witness(
-    land: Landscape, x_norm: float, eta: Fraction, bad: Model, best: Model, minima: dict[int, Model]
-) -> Witness:
-    approached = land.hypotheses.bias == math.inf and abs(bad.b) == FAR
-    if approached:  # step back from the end of the search to a score that can be checked by hand
-        way = (
-            land.model(bad.side, 0.0, math.copysign(size, bad.b))
-            for size in (1, 2, 5, 10, 20, 50, *10.0 ** np.arange(2, 9))
-        )
-        bad = next((model for model in way if model and float(model.risk(eta) - best.risk(eta)) < 1e-9), bad)
-    risk = adversarial_risk(bad.side, eta)
-    tied = bad.risk(eta).compare(best.risk(eta)) <= 0
+def _decimals(lead: Form, swing: Form) -> int:
+    """A step in η of 10^−this keeps a lead, if the lead falls by at most ``swing`` on the way to certainty."""
+    decades = (constant_range(swing).high - constant_range(lead).low + math.log(4)) / math.log(10)
+    if decades > MOST_DECIMALS:
+        raise Unsettled(f"a witness would need an η of more than {MOST_DECIMALS} decimals")
+    return math.ceil(max(decades, 1))
+
+
+def _described(land: Landscape, x_norm: Fraction, eta: Fraction, model: Model, best: Fraction) -> Witness:
+    lowest, approached = land.risk(model, eta), math.isinf(model.t)
+    for size in (1, 2, 5, 10, 20, 50, *(10**power for power in range(2, 31))) if approached else ():
+        model = model._replace(t=Fraction(size if model.t > 0 else -size))
+        if to_float(land.risk(model, eta) - lowest) < NEAR_THE_LIMIT:
+            break
+    arc, risk, error = model.arc, land.risk(model, eta), model.side.adversarial_risk(eta)
+    lo, score, hi, s, bias = (
+        to_float(value(f, model.t)) for f in (arc.lo, arc.score, arc.hi, arc.s, arc.bias)
+    )
     return Witness(
-        x_norm if land.hypotheses.norms[1] else 1.0,  # for networks any x will do
-        float(eta) if eta == HALF or abs(eta - HALF) > 1e-15 else eta,
-        float(bad.lo),
-        float(bad.score),
-        float(bad.hi),
-        float(bad.s),
-        float(bad.b),
-        float(bad.risk(eta)),
-        0.0 if tied else float(bad.risk(eta) - best.risk(eta)),
-        float(risk),
-        float(risk - _least_adversarial(minima, eta)),
-        approached,
+        float(x_norm) if land.norms[1] else 1.0,  # for networks any x will do
+        float(eta) if eta.denominator <= 10**15 else eta,
+        *(lo, score, hi, s, bias),
+        surrogate_risk=to_float(risk),
+        surrogate_excess=to_float(risk - lowest),
+        adversarial_risk=float(error),
+        adversarial_excess=float(error - best),
+        approached=approached,
     )
-
-
-def _suspects(land: Landscape) -> Iterator[tuple[float, Fraction]]:
-    """The (‖x‖, η) at which floating point finds calibration to fail or nearly fail, the plainest first."""
-    hypotheses, symmetric = land.hypotheses, land.hypotheses.is_symmetric
-    etas = _UPPER if symmetric else np.append(_UPPER, (1 - _UPPER[1:]).round(5))
-    asked = land.steps >= hypotheses.norms[0]
-    norms, least = land.steps[asked], land.least_risks(etas)[:, :, asked]
-    slack, tiny = norms - land.radius, 1e-12 * (norms + land.radius)
-    least[NEGATIVE][:, hypotheses.g(-slack) >= land.bias - tiny] = np.inf
-    least[POSITIVE][:, hypotheses.g(slack) <= tiny - land.bias] = np.inf
-    adversarial = (
-        np.array([adversarial_risk(side, etas) for side in range(3)])[:, :, None] + np.isinf(least) * 9
-    )
-    best = least.min(axis=0)
-    gap = np.where(adversarial > adversarial.min(axis=0), least, np.inf).min(axis=0) - best
-    noise = 100 * land.noise(best)
-    usual = np.isin(norms, hypotheses.norms[1] * np.array([0.5, 1]))
-    plainness = (
-        np.array([0.9 * (norm != round(norm, 1)) + (norm != round(norm, 2)) for norm in norms]) - usual
-    )
-
-    def pick(cells: Array, count: int, key: Array | None = None) -> Iterator[tuple[float, Fraction]]:
-        """The plainest of the cells, or those of least key, and then some from all over."""
-        rows, columns = np.nonzero(cells)
-        if len(rows):
-            first = np.lexsort((rows, plainness[columns] if key is None else key[cells]))[:2]
-            for cell in [*first, *np.linspace(0, len(rows) - 1, count).astype(int)]:
-                yield float(norms[columns[cell]]), exact(etas[rows[cell]])
-
-    half = (etas == 0.5)[:, None]
-    both = half & np.isfinite(least[NEGATIVE] + least[POSITIVE]) & (not symmetric)
-    with np.errstate(invalid="ignore"):
-        uneven = both & (abs(least[NEGATIVE] - least[POSITIVE]) > noise)
-    wide = land.steps[-1] / 50 < abs(slack)  # next to ‖x‖ = γ a small gap is to be expected
-    groups = [
-        pick(half & (gap <= 0), 3),
-        pick(~half & (gap <= 0), 3),
-        pick(uneven, 3),
-        pick(half & (gap <= noise), 6),
-        pick(~half & (gap <= noise), 3),
-        pick(both, 2),
-        pick(
-            (half | (abs(etas - 0.5) > 0.02)[:, None]) & wide & (gap <= 1e-3 * (best + land.outline.size)),
-            0,
-            gap,
-        ),
-    ]
-    seen = set()
-    for suspect in (suspect for group in groups for suspect in group):
-        if suspect not in seen:
-            seen.add(suspect)
-            yield suspect

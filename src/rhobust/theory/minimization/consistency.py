@@ -1,24 +1,35 @@
 """Is a loss consistent on a distribution? The worst minimiser of its risk decides."""
 
-from dataclasses import asdict, dataclass, field
-from typing import Any
+from contextlib import suppress
+from dataclasses import asdict, dataclass, fields, replace
+from fractions import Fraction
 
-import numpy as np
-
-from rhobust._utils.errors import InputError
 from rhobust.losses import Loss
-from rhobust.theory.calibration.premises import Facts
-from rhobust.theory.calibration.theorems import Setting, frank_niles_weed
-from rhobust.theory.calibration.verdict import Verdict, audit, landscape
-from rhobust.theory.distributions import Discrete, Distribution
-from rhobust.theory.hypotheses import AllFunctions, GeneralizedLinear, Hypotheses
-from rhobust.theory.minimization.guarantees import Premise, best_over_all_functions, check_premises
-from rhobust.theory.minimization.plane import Plane
-from rhobust.theory.minimization.scan import minimizers
-from rhobust.threat import Threat
-from rhobust.threat.ball import norm
+from rhobust.losses.exact.forms import Unsettled
+from rhobust.theory.calibration.landscape import Landscape, check_question
+from rhobust.theory.calibration.verdict import Verdict, audit
+from rhobust.theory.distributions import Discrete, Distribution, check_distribution
+from rhobust.theory.hypotheses import GeneralizedLinear, Hypotheses, Networks
+from rhobust.theory.minimization.findings import Findings
+from rhobust.theory.minimization.floor import floor_bracket, noise_floor
+from rhobust.theory.minimization.guarantees import (
+    Premise,
+    check_premises,
+    for_every_distribution,
+    has_no_slack,
+    never_attained,
+)
+from rhobust.theory.minimization.inner_optima import best_constant_risk
+from rhobust.theory.minimization.planar import Flat, planar_findings
+from rhobust.theory.minimization.pointwise import at_one_point
 
-ROUGH_ATOMS, FINE_ATOMS = 1500, 40_000
+#: The points of the quadrature rule for figures that need no proof.
+QUADRATURE = 4000
+#: A proved lower bound on the surrogate risk shows a slack if it is this far above the best over all functions,
+#: which is itself found in floating point.
+CLEAR_SLACK = 1e-6
+#: A bracket this narrow, as the error floor's rounding leaves it, gives the risk of a consistent loss's minimisers.
+KNOWN_BRACKET = 1e-5
 
 
 @dataclass(frozen=True)
@@ -26,10 +37,11 @@ class Consistency:
     """The result of ``consistency``. Risks are in the data's own units.
 
     Attributes:
-        consistent: True, False, or None for undecided.
+        consistent: True or False if that is proved, and otherwise None.
+        reason: what the verdict rests on, or why there is none.
         best_adversarial_risk: the least in the hypothesis set. Outside the plane, the least that was found.
         best_bracket: proved bounds on that least risk.
-        worst_minimizer_risk: the greatest adversarial risk among the surrogate's minimisers; None if unknown.
+        worst_minimizer_risk: the greatest adversarial risk found among the surrogate's minimisers; None if unknown.
         surrogate_risk: the least surrogate risk. Outside the plane, the least that was found.
         found_risk: the adversarial risk of the model behind ``surrogate_risk``.
         slack: how far ``surrogate_risk`` is above the best plain risk over all functions.
@@ -39,46 +51,41 @@ class Consistency:
     """
 
     consistent: bool | None
-    best_adversarial_risk: float | None
+    best_adversarial_risk: float
     best_bracket: tuple[float, float]
     calibration: Verdict
+    reason: str
     worst_minimizer_risk: float | None = None
     surrogate_risk: float | None = None
     found_risk: float | None = None
     slack: float | None = None
     guarantee: str | None = None
-    premises: list[Premise] = field(default_factory=list)
+    premises: tuple[Premise, ...] = ()
     angle: float | None = None
     bias: float | None = None
-    angle_ranges: list[tuple[float, float]] = field(default_factory=list)
+    angle_ranges: tuple[tuple[float, float], ...] = ()
     best_angle: float | None = None
 
     def __str__(self) -> str:
         verdict = {True: "Consistent", False: "Not consistent", None: "Undecided"}[self.consistent]
-        low, high = self.best_bracket
-        best = f"is {high:.5g}" if high - low < 1e-9 else f"lies between {low:.5g} and {high:.5g}"
-        lines = [f"{verdict} on this distribution. The best adversarial risk {best}."]
+        low, high = (f"{end:.5g}" for end in self.best_bracket)
+        best = f"is {high}" if low == high else f"lies between {low} and {high}"
+        lines = [f"{verdict} on this distribution. The best adversarial risk {best}.", self.reason]
         if self.worst_minimizer_risk is not None:
             lines.append(
                 f"The worst minimiser of the surrogate risk has adversarial risk {self.worst_minimizer_risk:.5g}."
             )
         elif self.found_risk is not None:
-            lines.append(
-                f"The solver's model has adversarial risk {self.found_risk:.5g}, but outside the plane it is "
-                "not known to be the worst global minimiser."
-            )
+            lines.append(f"The best model that was found has adversarial risk {self.found_risk:.5g}.")
         if self.surrogate_risk is not None:
             lines.append(
-                f"Its surrogate risk is {self.surrogate_risk:.5g}: a slack of {self.slack:.3g} over all functions."
+                f"The surrogate risk is {self.surrogate_risk:.5g}: a slack of {self.slack:.3g} over all functions."
             )
-        lines.append(
-            f"{self.guarantee} guarantees consistency here."
-            if self.guarantee
-            else "No theorem guarantees consistency here."
-        )
+        if not self.guarantee:
+            lines.append("No theorem guarantees consistency here.")
         return "\n".join(lines)
 
-    def to_dict(self) -> dict[str, Any]:
+    def to_dict(self) -> dict[str, object]:
         """The result as plain values."""
         return vars(self) | {
             "calibration": self.calibration.to_dict(),
@@ -91,108 +98,111 @@ def consistency(
 ) -> Consistency:
     """Whether driving the surrogate risk to its infimum drives the adversarial risk to its own (Definition 1).
 
-    In the plane, for linear, ReLU and generalised linear sets, this finds the global minimisers. Elsewhere it
-    gives brackets from the solver and the error floor, and is undecided unless those or a theorem decide.
+    In the plane, linear and generalised linear sets are searched by branch and bound. Elsewhere the verdict is
+    undecided unless a theorem gives it, or each x can have a best model of its own.
 
     >>> from rhobust import losses, theory
     >>> result = consistency(losses.Hinge(0.2), theory.Linear(), theory.Segments(0.1), 0.1, supremum=False)
     >>> result.consistent, result.best_adversarial_risk, round(result.worst_minimizer_risk, 3)
     (False, 0.0, 0.079)
     """
-    landscape(loss, hypotheses, radius, supremum)
-    if not isinstance(distribution, Distribution):
-        raise InputError(
-            f"distribution must be UnitCircle, Segments or Discrete(X, y), not {distribution!r}."
-        )
-    points, p = distribution.atoms(ROUGH_ATOMS), getattr(hypotheses, "p", 2)
-    if isinstance(hypotheses, GeneralizedLinear):
-        sizes, (low, high) = norm(points.X, p).round(12), hypotheses.norms
-        hypotheses = hypotheses.replace(x_norm=(min(low, float(sizes.min())), max(high, float(sizes.max()))))
+    check_question(loss, hypotheses, radius)
+    check_distribution(distribution)
+    points = distribution.atoms(QUADRATURE)
+    hypotheses = points.within(hypotheses)
     calibration = audit(loss, hypotheses, radius, supremum)
-    ideal, attained = best_over_all_functions(loss, points)
-
-    def floor() -> tuple[float, bool]:
-        from rhobust.evaluation.floor import weighted_floor
-
-        return weighted_floor(points.X, points.y > 0, points.weights, Threat(radius, p))
-
-    if not isinstance(hypotheses, GeneralizedLinear):
-        return _beyond_one_direction(calibration, points, *floor())
-    tolerance = distribution.tolerance
-    if points.X.shape[1] == 2:
-        found, searched = _in_the_plane(loss, hypotheses, distribution, radius, supremum), True
-    else:
-        from rhobust.theory.minimization.brackets import brackets, exhaustive
-
-        found = brackets(loss, hypotheses, points, radius, supremum, floor()[0])
-        searched = exhaustive(hypotheses, points)
-    low, high = found["best_bracket"]
-    slack = max(found["surrogate_risk"] - ideal, 0.0)
-    # Without slack, the model that was found is a global minimiser, wherever it was searched for.
-    no_slack = attained and slack <= 1e-12 * ideal + 1e-15 * loss.outline.size
-    at_floor = None
-    if high <= tolerance or (no_slack and hypotheses.is_linear and not supremum):
-        at_floor = high <= tolerance or high <= floor()[0] + 1e-9 * len(points.y)
+    found = findings(Landscape(loss, hypotheses, radius, supremum), distribution, points)
+    ideal = best_constant_risk(loss, points)
+    no_slack = _no_slack(calibration, distribution, points, found, ideal)
+    low, high = found.bracket
     premises, guarantee = check_premises(
         calibration,
         realizable=True if high == 0 else False if low > 0 else None,
-        attains_floor=at_floor,
-        no_slack=no_slack if searched or no_slack or not attained else None,
+        attains_floor=_attains_floor(calibration, distribution, found.bracket, bool(no_slack)),
+        no_slack=no_slack,
     )
-    consistent, risk = None, found["found_risk"]
-    if (searched or no_slack) and risk > high + tolerance:
-        consistent, guarantee = False, None
-    elif guarantee or low >= 1 or (searched and risk <= low + tolerance):
-        consistent = True
-    worst = risk if searched or consistent else None
+    guarantee = for_every_distribution(calibration) or guarantee
+    found = _concluded(found, guarantee, calibration.calibrated and no_slack)
+    shared = {
+        field.name: getattr(found, field.name) for field in fields(Consistency) if hasattr(found, field.name)
+    }
+    slack = (
+        None if found.surrogate_risk is None else 0.0 if no_slack else max(found.surrogate_risk - ideal, 0.0)
+    )
     return Consistency(
-        consistent,
-        high,
+        best_bracket=(float(low), float(high)),
         calibration=calibration,
-        worst_minimizer_risk=worst,
         slack=slack,
         guarantee=guarantee,
         premises=premises,
-        **found,
+        **shared,
     )
 
 
-def _beyond_one_direction(calibration: Verdict, points: Discrete, floor: float, tight: bool) -> Consistency:
-    """Networks and all functions: between the floor and a constant, with Frank and Niles-Weed's criterion."""
-    known = tight and isinstance(calibration.hypotheses, AllFunctions)
-    best = floor if known else float(min(np.bincount(points.y > 0, points.weights, 2)))
-    case = Setting(Facts(calibration.loss), calibration.hypotheses, calibration.radius, calibration.supremum)
-    if (finding := frank_niles_weed(case)) and finding.calibrated:
-        return Consistency(
-            True, best, (floor, best), calibration, best if known else None, guarantee=finding.theorem
+def findings(land: Landscape, distribution: Distribution, points: Discrete) -> Findings:
+    """What the strongest search that applies finds out."""
+    loss, hypotheses, radius = land.loss, land.hypotheses, float(land.radius)
+    if isinstance(hypotheses, Networks):
+        from rhobust.theory.minimization.universal import network_findings
+
+        return network_findings(land, hypotheses, distribution, points)
+    found = None
+    if flat := Flat.of(distribution, hypotheses.p):
+        with suppress(Unsettled):
+            found = planar_findings(loss, hypotheses, flat, radius, land.supremum)
+    if found is None:
+        from rhobust.theory.minimization.descent import descent_findings
+
+        found = descent_findings(loss, hypotheses, points, radius, land.supremum)
+        if not isinstance(distribution, Discrete):
+            found = replace(
+                found,
+                bracket=(Fraction(0), Fraction(1)),
+                reason="Risks were only estimated, on a quadrature rule.",
+            )
+    undecided = found.consistent is None and isinstance(distribution, Discrete)
+    return at_one_point(found, land, points) if undecided else found
+
+
+def _no_slack(
+    calibration: Verdict, distribution: Distribution, points: Discrete, found: Findings, ideal: float
+) -> bool | None:
+    finite = isinstance(distribution, Discrete)
+    support, reach = points if finite else distribution.corners, calibration.radius * calibration.supremum
+    if support and has_no_slack(calibration.loss, support, reach, found.candidates, hulls=not finite):
+        return True
+    clear = found.surrogate_floor > ideal + CLEAR_SLACK * (ideal + calibration.loss.outline.size)
+    return False if clear or never_attained(calibration.loss, points) else None
+
+
+def _attains_floor(
+    calibration: Verdict, distribution: Distribution, bracket: tuple[Fraction, Fraction], matters: bool
+) -> bool | None:
+    """Whether the set's best adversarial risk is that of all functions. The floor is sought only if that matters."""
+    if not bracket[1]:
+        return True
+    if not isinstance(distribution, Discrete):
+        return None
+    points, hypotheses = distribution.atoms(), calibration.hypotheses
+    if bracket[1] <= noise_floor(points):
+        return True
+    if matters and not calibration.supremum and isinstance(hypotheses, GeneralizedLinear):
+        return False if bracket[0] > floor_bracket(points, calibration.radius, hypotheses.p)[1] else None
+    return None
+
+
+def _concluded(found: Findings, guarantee: str | None, minimizable: bool | None) -> Findings:
+    """The findings with what follows from a theorem or from the bracket alone."""
+    low, high = found.bracket
+    if guarantee:
+        found = replace(found, consistent=True, reason=f"{guarantee} guarantees consistency here.")
+    elif found.consistent is None and minimizable:
+        reason = (
+            "The loss is calibrated and one model is the best at every x, which is Steinwart's condition."
         )
-    return Consistency(None, best, (floor, best), calibration)
-
-
-def planes(
-    distribution: Distribution, hypotheses: GeneralizedLinear, radius: float
-) -> tuple[Plane, Plane | None]:
-    """The distribution in the plane and, unless it is finite already, a rougher one to scan on."""
-    if isinstance(distribution, Discrete):
-        return Plane(distribution.atoms(0), hypotheses, radius), None
-    counts = (FINE_ATOMS // 4, ROUGH_ATOMS // 4) if hypotheses.bias else (FINE_ATOMS, ROUGH_ATOMS)
-    fine, rough = (Plane(distribution.atoms(count), hypotheses, radius) for count in counts)
-    return fine, rough
-
-
-def _in_the_plane(
-    loss: Loss, hypotheses: GeneralizedLinear, distribution: Distribution, radius: float, supremum: bool
-) -> dict[str, Any]:
-    plane, rough = planes(distribution, hypotheses, radius)
-    found = minimizers(plane, loss, supremum, rough, grid=360 if hypotheses.bias else 1024)
-    best, best_angle, bound = plane.best_adversarial(distribution.tolerance / 2)
-    best = min(best, found.adversarial_risk)
-    return {
-        "best_bracket": (min(bound, best), best),
-        "surrogate_risk": found.risk,
-        "found_risk": found.adversarial_risk,
-        "angle": found.angle,
-        "bias": found.bias,
-        "angle_ranges": found.arcs,
-        "best_angle": best_angle,
-    }
+        found = replace(found, consistent=True, reason=reason)
+    elif found.consistent is None and low == 1:
+        found = replace(found, consistent=True, reason="Every model is wrong on every point.")
+    if found.consistent and found.worst_minimizer_risk is None and high - low < KNOWN_BRACKET:
+        return replace(found, worst_minimizer_risk=found.best_adversarial_risk)
+    return found

@@ -1,140 +1,209 @@
-"""Risks of the models g(w·x) + b in the plane, as functions of the angle of w and of b."""
+"""Bounds on the risks of all models g(w·x) + b in a cell of parameters, for a distribution in the plane.
+
+A cell is a range of each of three coordinates: the *direction* of w, the *bias*, and the *scale* by which the unit
+vector in that direction is multiplied. The direction runs from 0 to 8 around the square max(|w₁|, |w₂|) = 1, so
+that no trigonometry is needed and each coordinate of w is monotone between two whole numbers.
+"""
 
 import math
+from contextlib import suppress
 from dataclasses import dataclass
 from functools import cached_property
+from typing import NamedTuple
 
 import numpy as np
 
-from rhobust._utils.arrays import Array, chunks
-from rhobust.losses import Loss
-from rhobust.losses.numeric import program
-from rhobust.theory.distributions import Discrete
-from rhobust.theory.hypotheses import GeneralizedLinear
-from rhobust.threat.ball import best_move, dual_exponent, norm
+from rhobust._utils.arrays import Array
+from rhobust.losses.exact.curve import peaks
+from rhobust.losses.exact.enclosure import fractions_around
+from rhobust.losses.exact.forms import Unsettled
+from rhobust.losses.intervals import ZERO, Bounds, active_slope, greater, value_and_slope
+from rhobust.theory.calibration.landscape import Landscape
+from rhobust.theory.hypotheses import BoundedLinear, Hypotheses
+from rhobust.theory.minimization.models import hopeless
+from rhobust.theory.pieces import Boxes, Pieces, Vector
+from rhobust.threat.ball import dual_exponent, norm
 
-TURN = 2 * math.pi
+DIRECTION, BIAS, SCALE = range(3)
+OCTANTS = 8
+#: Just across the end of a cell, to take in the other one-sided derivative at a corner of the unit ball.
+NUDGE = 1e-13
+
+
+def directions(places: Array) -> Array:
+    """The points of the square at these places."""
+    knots = np.array([1, 1, 0, -1, -1, -1, 0, 1, 1])
+    return np.stack(
+        [np.interp(shifted % OCTANTS, range(9), knots) for shifted in (places, places - 2)], axis=-1
+    )
+
+
+def angles(places: Array) -> Array:
+    """The same directions in radians, from −π to π."""
+    return np.arctan2(*directions(places).T[::-1])
+
+
+def _unit_vectors(start: Array, stop: Array, q: float) -> tuple[Vector, Vector]:
+    """Bounds on w, of unit ℓq norm, and on dw/d(direction), between two places of one octant.
+
+    Up to order and signs w is (1, τ)/n with n = ‖(1, τ)‖, and dw/dτ is (−n′, n^(1−q))/n². All parts are monotone.
+    """
+    octant = np.floor((start + stop) / 2)
+    ends = [np.where(octant % 2, octant + 1 - place, place - octant) for place in (start, stop)]
+    sizes = [norm(np.stack([np.ones_like(end), end], axis=-1), q) for end in ends]
+
+    def over(values: list[Array]) -> Bounds:
+        return Bounds.rounded(*values) * Bounds(1 - 1e-15, 1 + 1e-15)
+
+    shares = [end / size for end, size in zip(ends, sizes, strict=True)]
+    major, minor = over([1 / size for size in sizes]), over(shares)
+    if q == math.inf:
+        slow, fast = Bounds.exactly(0 * start), Bounds.exactly(1 + 0 * start)
+    else:
+        slow = -(over([share ** (q - 1) for share in shares]) * major**2)
+        fast = over([size ** (-1 - q) for size in sizes])
+    turn, upright = Bounds.exactly(1 - 2 * (octant % 2)), (octant + 1) % 4 >= 2
+    across, up = (Bounds.exactly(np.where(shifted % 8 < 4, 1.0, -1.0)) for shifted in (octant + 2, octant))
+
+    def placed(larger: Bounds, smaller: Bounds) -> Vector:
+        return smaller.where(upright, larger) * across, larger.where(upright, smaller) * up
+
+    return placed(major, minor), placed(slow * turn, fast * turn)
+
+
+class Margins(NamedTuple):
+    """Bounds (cells, pieces) on a margin or a loss, and on its derivative along each coordinate."""
+
+    value: Bounds
+    slopes: list[Bounds]
+
+
+class Projection(NamedTuple):
+    """Bounds on w·x for the unit w of each cell, on its speed, and on the cells' bias and scale."""
+
+    s: Bounds
+    speed: Bounds
+    bias: Bounds
+    scale: Bounds
 
 
 @dataclass(frozen=True, eq=False)
 class Plane:
-    """Weighted points and a hypothesis set. w is (cos t, sin t), scaled to unit dual norm."""
+    """A distribution's pieces, and the models of a linear or generalised linear set.
 
-    points: Discrete
-    hypotheses: GeneralizedLinear
+    Attributes:
+        dimension: that of the data. On a line w has two directions. If the plane lies in a larger space, the part
+            of w that lies in it may have any length up to 1.
+    """
+
+    pieces: Pieces
+    hypotheses: Hypotheses
     radius: float
+    dimension: int = 2
 
     @cached_property
-    def _signed(self) -> Array:
-        return self.points.X * self.points.y[:, None]
+    def limits(self) -> Array:
+        """The range of each coordinate."""
+        scale = (float(self.dimension <= 2), 1.0)
+        if isinstance(self.hypotheses, BoundedLinear):
+            scale = (0.0, self.hypotheses.weight)
+        return np.array([(0, OCTANTS), (-self.hypotheses.bias, self.hypotheses.bias), scale], dtype=float)
 
-    @cached_property
-    def linear(self) -> bool:
-        return self.hypotheses.is_linear
+    def first_cells(self) -> Array:
+        """(cells, coordinates, 2)."""
+        starts = np.array([0.0, 4.0]) if self.dimension == 1 else np.arange(0, OCTANTS, 0.5)
+        cells = np.tile(self.limits, (len(starts), 1, 1))
+        cells[:, DIRECTION] = starts[:, None] + [0, 0.5 * (self.dimension > 1)]
+        return cells
 
-    @cached_property
-    def tie(self) -> float:
-        """Margins this small are ties: an angle cannot be given more exactly."""
-        return 1e-13 * (abs(self.points.X).max() + self.radius)
+    def projection(self, cells: Array) -> Projection:
+        q = dual_exponent(self.hypotheses.p)
+        start, stop = cells[:, DIRECTION, :1], cells[:, DIRECTION, 1:]
+        w, velocity = _unit_vectors(start, stop, q)
+        for beyond in (start - NUDGE, stop + NUDGE) if np.any(stop > start) else ():
+            other = _unit_vectors(beyond, beyond, q)[1]
+            velocity = velocity[0].hull(other[0]), velocity[1].hull(other[1])
+        bias, scale = (Bounds(cells[:, axis, :1], cells[:, axis, 1:]) for axis in (BIAS, SCALE))
+        return Projection(*self.pieces.project(w, velocity), bias, scale)
 
-    def directions(self, angles: Array) -> Array:
-        w = np.stack([np.cos(angles), np.sin(angles)], axis=-1)
-        return w / norm(w, dual_exponent(self.hypotheses.p))[..., None]
-
-    def margins(self, angles: Array, push: Array | float = 0.0) -> Array:
-        """y·g(w·x − y·push) for each angle and point: the margin without bias, pushed down."""
-        signed = self.directions(angles) @ self._signed.T - push
-        return (
-            signed
-            if self.linear
-            else self.points.y * program(self.hypotheses.g.expression)(self.points.y * signed)[0]
+    def margins(self, at: Projection, push: float, with_slopes: bool = True) -> Margins:
+        """y·f(x′), where the attacker has pushed x by ``push`` radii towards the wrong side."""
+        y = Bounds.exactly(self.pieces.y.astype(float))
+        move = Bounds.exactly(-push * self.radius * self.pieces.y)
+        if isinstance(self.hypotheses, BoundedLinear):
+            growth = at.s + move
+            inner = growth * at.scale
+        else:
+            growth = at.s
+            inner = (at.s * at.scale if self.dimension > 2 else at.s) + move
+        link, steepness = value_and_slope(self.hypotheses.g.expression, inner)
+        margin = (link + at.bias if self.hypotheses.bias else link) * y
+        if not with_slopes:
+            return Margins(margin, [])
+        scaled, outer = self.limits[SCALE, 0] == 0, steepness * y
+        turning = at.speed * at.scale if scaled else at.speed
+        return Margins(
+            margin, [turning * outer, y if self.hypotheses.bias else ZERO, growth * outer if scaled else ZERO]
         )
 
-    def surrogate(self, loss: Loss, supremum: bool, angles: Array, biases: Array | None = None) -> Array:
-        """The surrogate risk at each angle (m,) or, with biases (m, k), at each of its biases."""
-        phi, count = program(loss.expression), 1 if biases is None else biases.shape[1]
-        risks = np.empty((len(angles), count))
-        for part in chunks(len(angles), count * len(self.points.y), 1 << 16):
-            shift = None if biases is None else biases[part, :, None] * self.points.y
+    def worst_margins(self, cells: Array) -> Bounds:
+        return self.margins(self.projection(cells), 1, with_slopes=False).value
 
-            def end(push: float, part: slice = part, shift: Array = shift) -> Array:
-                margins = self.margins(angles[part], push)[:, None]
-                return margins if shift is None else margins + shift
-
-            low = end(self.radius * supremum)
-            exact = not supremum or loss.outline.non_increasing
-            risks[part] = (
-                phi(low)[0] if exact else loss.supremum(low, end(-self.radius))
-            ) @ self.points.weights
-        return risks[:, 0] if biases is None else risks
-
-    def crossings(self, levels: Array) -> tuple[Array, Array, Array]:
-        """Where y·w·x is above each level: the arc's two ends (levels, points), and whether there is one."""
-        p, levels = self.hypotheses.p, levels[:, None]
-        sizes = norm(self._signed, p)
-        peak = np.arctan2(*best_move(self._signed, 1.0, dual_exponent(p)).T[::-1])
-        if p == 2:
-            half = np.arccos(np.clip(levels / np.maximum(sizes, 1e-300), -1, 1))
-            return peak - half, peak + half, abs(levels) < sizes
-        sides = np.array([-1, 1])[:, None, None]
-        inside = np.zeros((2, len(levels), len(sizes)))
-        for step in math.pi / 2.0 ** np.arange(1, 52):  # y·w·x falls steadily from its peak, on either side
-            inside += step * (
-                np.vecdot(self.directions(peak + sides * (inside + step)), self._signed) > levels
-            )
-        return peak - inside[0], peak + inside[1], abs(levels) < sizes
+    def errors(self, at: Projection) -> tuple[Array, Array]:
+        """For each cell, the mass that all its models get wrong under attack, and the mass that some model may."""
+        margin = self.margins(at, 1, with_slopes=False).value
+        return self.pieces.masses.of((margin.high <= 0) | self.hopeless), self.pieces.masses.of(
+            margin.low <= 0
+        )
 
     @cached_property
-    def steps(self) -> tuple[Array, Array]:
-        """For linear models the adversarial risk is a step function: edges from 0 to 2π, and the risk between."""
-        start, stop, real = (part[0] for part in self.crossings(np.array([self.radius + self.tie])))
-        start, stop, weights = start[real] % TURN, stop[real] % TURN, self.points.weights[real]
-        edges, at = np.unique(np.concatenate([[0, TURN], start, stop]), return_inverse=True)
-        changes = np.concatenate([[weights[stop < start].sum(), 0], weights, -weights])
-        return edges, (1 - np.bincount(at, changes).cumsum()[:-1]).clip(0, 1).round(13)
+    def hopeless(self) -> Array:
+        """The points that no model gets right. Where the best margin is exactly 0, bounds alone never show it."""
+        if isinstance(self.pieces, Boxes) and self.pieces.sharp:
+            return hopeless(self.hypotheses, self.pieces.centres, self.pieces.y, self.radius)
+        return np.zeros(len(self.pieces.y), dtype=bool)
 
-    def adversarial(self, angles: Array, biases: Array | float = 0.0) -> Array:
-        """The adversarial risk at each angle, with its bias."""
-        if self.linear:
-            edges, risks = self.steps
-            return risks[(np.searchsorted(edges, angles % TURN, "right") - 1).clip(max=len(risks) - 1)]
-        biases, result = np.broadcast_to(biases, len(angles)), np.empty(len(angles))
-        for part in chunks(len(angles), len(self.points.y)):
-            margins = self.margins(angles[part], self.radius) + biases[part, None] * self.points.y
-            result[part] = (margins <= self.tie) @ self.points.weights
-        return result.clip(0, 1).round(13)
 
-    def best_adversarial(self, tolerance: float) -> tuple[float, float, float]:
-        """The least adversarial risk, an angle that attains it, and a proved lower bound on it.
+class SurrogateBounds:
+    """Bounds on the loss at each piece, for all models of a cell."""
 
-        With a bias this is branch and bound over the angle, with an exact sweep over the bias.
-        """
-        if self.linear:
-            edges, risks = self.steps
-            at = np.lexsort((-np.diff(edges), risks))[0]
-            return float(risks[at]), float(edges[at : at + 2].mean()), float(risks[at])
-        speed = norm(self.points.X, 2) * (1 if self.hypotheses.p == 2 else 3)  # bounds |d(w·x)/dt|
-        angles, width, best, at = np.arange(256) * TURN / 256, TURN / 512, 1.0, 0.0
-        while True:
-            risks = self._over_biases(angles, self.radius)
-            if risks.min() < best:
-                best, at = float(risks.min()), float(angles[risks.argmin()])
-            bounds = self._over_biases(angles, self.radius - speed * width)
-            angles, width = angles[bounds < best - tolerance], width / 2
-            if not len(angles) or width < 1e-15 or len(angles) > max(2000, 4e6 / len(speed)):
-                return best, at, min(best, float(bounds.min())) if len(angles) else best
-            angles = np.concatenate([angles - width, angles + width])
+    def __init__(self, plane: Plane, land: Landscape) -> None:
+        self.plane, self.land = plane, land
+        self._both_ends = land.supremum and not land.non_increasing
+        self._peaks = peaks(land.phi) if self._both_ends else []
+        self._least = -math.inf
+        with suppress(Unsettled):
+            self._least = float(fractions_around(land.phi.least.bound)[0])
 
-    def _over_biases(self, angles: Array, push: Array | float) -> Array:
-        y, bias = self.points.y, self.hypotheses.bias
-        result, positives = np.empty(len(angles)), self.points.weights[y > 0].sum()
-        for part in chunks(len(angles), len(y)):
-            cuts = -y * (self.margins(angles[part], push) - self.tie)  # right if y·b is above y·cut
-            order = np.argsort(cuts, axis=1)
-            cuts = np.pad(
-                np.take_along_axis(cuts, order, axis=1), [(0, 0), (1, 1)], constant_values=(-np.inf, np.inf)
+    def _of_margin(self, margin: Margins) -> Margins:
+        """Where the loss is level its bounds are one number, so that a tie between two plateaus shows as one."""
+        loss, slope = value_and_slope(self.land.phi.f, margin.value)
+        if (level := slope.is_zero).any():
+            loss = Bounds.exactly(self.land.loss(margin.value.middle)).where(level, loss)
+        loss = Bounds(np.maximum(loss.low, self._least), loss.high)
+        return Margins(loss, [ZERO if own is ZERO else own * slope for own in margin.slopes])
+
+    def losses(self, at: Projection, with_slopes: bool = True) -> Margins:
+        low = self.plane.margins(at, float(self.land.supremum), with_slopes)
+        worst = self._of_margin(low)
+        if not self._both_ends:
+            return worst
+        high = self.plane.margins(at, -1, with_slopes)
+        rivals = [self._of_margin(high)]
+        for peak in self._peaks:
+            start, stop = float(peak.start), float(peak.stop)
+            surely = (low.value.high < start) & (stop < high.value.low)
+            perhaps = (low.value.low <= stop) & (start <= high.value.high)
+            least, most = fractions_around(self.land.phi.at(peak.start))[0], fractions_around(peak.ceiling)[1]
+            height = Bounds(
+                np.where(surely, float(least), -math.inf), np.where(perhaps, float(most), -math.inf)
             )
-            risks = positives - np.pad((y * self.points.weights)[order].cumsum(axis=1), [(0, 0), (1, 0)])
-            open_gaps = (cuts[:, :-1] < cuts[:, 1:]) & (cuts[:, :-1] < bias) & (cuts[:, 1:] > -bias)
-            result[part] = np.where(open_gaps, risks, 1).min(axis=1)
-        return result.clip(0, 1).round(13)
+            rivals.append(Margins(height, [ZERO] * len(worst.slopes)))
+        for rival in rivals:
+            pairs = zip(worst.slopes, rival.slopes, strict=True)
+            slopes = [
+                own if own is other is ZERO else active_slope(worst.value, own, rival.value, other)
+                for own, other in pairs
+            ]
+            worst = Margins(greater(worst.value, rival.value), slopes)
+        return worst

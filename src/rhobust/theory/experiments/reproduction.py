@@ -13,14 +13,17 @@ from rhobust.losses import Hinge, Logistic, Loss, Ramp, RhoMargin, Sigmoid
 from rhobust.losses.catalog import Formula
 from rhobust.models.linear.estimator import RobustLinearClassifier
 from rhobust.theory.calibration.verdict import audit
-from rhobust.theory.distributions import Discrete, Distribution, Segments, UnitCircle
+from rhobust.theory.distributions import Discrete, Segments, UnitCircle
+from rhobust.theory.experiments.scan import Circle, minimizers
 from rhobust.theory.hypotheses import Linear
-from rhobust.theory.minimization.consistency import planes
-from rhobust.theory.minimization.plane import TURN, Plane
-from rhobust.theory.minimization.scan import minimizers
+from rhobust.theory.minimization.best_risk import best_adversarial_risk
+from rhobust.theory.minimization.planar import Flat, search_plane
 from rhobust.threat import Threat
 
-CASES: dict[str, Any] = {"unit_circle": UnitCircle(math.sqrt(2) / 2), "segments": Segments(0.1)}
+CASES: dict[str, UnitCircle | Segments] = {
+    "unit_circle": UnitCircle(math.sqrt(2) / 2),
+    "segments": Segments(0.1),
+}
 _STANDARD: dict[str, Loss] = {
     "hinge": Hinge(0.2),
     "ramp": Ramp(0.2),
@@ -51,7 +54,14 @@ PUBLISHED: dict[str, dict[str, tuple]] = {
 }
 #: How many samples the default estimator is fitted on.
 ESTIMATOR_ROWS = {"unit_circle": 20_000, "segments": 250}
-CURVE_SIZES = (5, 10, 25, 50, 100, 175, 250)
+ESTIMATOR_REPEATS = 10
+CURVE_SIZES, CURVE_REPEATS = (5, 10, 25, 50, 100, 175, 250), 20
+#: The points of the quadrature, which make it good to five decimals, and of the rough one that is scanned first.
+FINE_ATOMS, ROUGH_ATOMS = 40_000, 1500
+#: How many angles are scanned for Table 1, and for each of the small samples of Figure 3.
+TABLE_GRID, CURVE_GRID = 1024, 64
+#: Minimisers that fill an arc wider than this are reported as a range.
+WIDE_ARC = 0.01
 
 
 @dataclass(frozen=True, eq=False)
@@ -62,26 +72,33 @@ class Reproduction:
     seed: int
 
     @cached_property
-    def _truth(self) -> dict[str, tuple[Plane, Plane | None]]:
-        return {name: planes(case, Linear(), case.radius) for name, case in CASES.items()}
+    def _truth(self) -> dict[str, Circle]:
+        return {name: Circle(case.atoms(FINE_ATOMS), case.radius) for name, case in CASES.items()}
 
     @cached_property
     def best(self) -> dict[str, tuple[float, float]]:
         """For each case, the best adversarial risk and an angle that attains it."""
-        return {name: plane.best_adversarial(0)[:2] for name, (plane, _) in self._truth.items()}
+        return {name: circle.best for name, circle in self._truth.items()}
 
     @cached_property
     def tables(self) -> dict[str, dict[str, dict[str, Any]]]:
-        """Table 1: for each case, each surrogate's row."""
+        """Table 1: for each case, each surrogate's row. Its two verdicts are about the distribution itself."""
         tables = {}
         for name, case in CASES.items():
-            plane, rough = self._truth[name]
-            if self.samples:
-                plane, rough = Plane(case.monte_carlo(self.samples, self.seed), Linear(), case.radius), None
-            best = plane.best_adversarial(0)[0]
-            tolerance = case.tolerance + (1 / math.sqrt(self.samples) if self.samples else 0)
+            circle = (
+                Circle(case.monte_carlo(self.samples, self.seed), case.radius)
+                if self.samples
+                else self._truth[name]
+            )
+            rough = circle if self.samples else Circle(case.atoms(ROUGH_ATOMS), case.radius)
+            plane = Flat(case, np.eye(2)).plane(Linear(), case.radius)
+            best = best_adversarial_risk(plane)
             tables[name] = {
-                key: _row(loss, plane, rough, best + tolerance, PUBLISHED[name][key])
+                key: _figures(loss, circle, rough, PUBLISHED[name][key])
+                | {
+                    "calibrated": audit(loss, Linear(), case.radius, supremum=False).calibrated,
+                    "consistent": search_plane(loss, plane, False, best, figures=False).consistent,
+                }
                 for key, loss in LOSSES[name].items()
             }
         return tables
@@ -92,9 +109,12 @@ class Reproduction:
         rows = {}
         for name, case in CASES.items():
             angles = np.array(
-                [default_angle(case, ESTIMATOR_ROWS[name], self.seed + run) for run in range(10)]
+                [
+                    default_angle(case, ESTIMATOR_ROWS[name], self.seed + run)
+                    for run in range(ESTIMATOR_REPEATS)
+                ]
             )
-            risks = self._truth[name][0].adversarial(angles)
+            risks = self._truth[name].adversarial(angles)
             rows[name] = {
                 "adversarial_risk": risks.mean(),
                 "angle": angles.mean(),
@@ -105,12 +125,12 @@ class Reproduction:
     @cached_property
     def curves(self) -> dict[str, Array]:
         """Figure 3: the true adversarial risk of the worst empirical minimiser on Segments, (sizes, repeats)."""
-        case, truth, random = CASES["segments"], self._truth["segments"][0], np.random.default_rng(self.seed)
+        case, truth, random = CASES["segments"], self._truth["segments"], np.random.default_rng(self.seed)
         risks: dict[str, list[float]] = {"phi2": [], "ramp": []}
-        for size in np.repeat(CURVE_SIZES, 20):
-            plane = Plane(Discrete(*case.sample(size, random)), Linear(), case.radius)
+        for size in np.repeat(CURVE_SIZES, CURVE_REPEATS):
+            sample = Circle(Discrete(*case.sample(size, random)), case.radius)
             for key, found in risks.items():
-                arcs = minimizers(plane, LOSSES["segments"][key], False, grid=64, rough=plane).arcs
+                arcs = minimizers(sample, sample, LOSSES["segments"][key], CURVE_GRID)[1]
                 found.append(truth.adversarial(np.ravel(arcs)).max())
         return {key: np.reshape(found, (len(CURVE_SIZES), -1)) for key, found in risks.items()}
 
@@ -132,31 +152,26 @@ def reproduce(samples: int | None = None, random_state: int = 0) -> Reproduction
     return Reproduction(samples, random_state)
 
 
-def default_angle(case: Distribution, rows: int, seed: int) -> float:
+def default_angle(case: UnitCircle | Segments, rows: int, seed: int) -> float:
     """The angle of the default estimator, without intercept, fitted on a sample of a built-in distribution."""
-    threat = Threat(vars(case)["radius"], norm=2)
+    threat = Threat(case.radius, norm=2)
     model = RobustLinearClassifier(threat, fit_intercept=False, random_state=seed).fit(
         *case.sample(rows, seed)
     )
     return math.atan2(model.coef_[0, 1], model.coef_[0, 0])
 
 
-def _row(
-    loss: Loss, plane: Plane, rough: Plane | None, good_enough: float, published: tuple
-) -> dict[str, Any]:
-    found = minimizers(plane, loss, False, rough)
-    low, high = next(
-        arc for arc in found.arcs if (found.angle - arc[0] + 1e-9) % TURN <= arc[1] - arc[0] + 2e-9
-    )
-    many = high - low > 0.01
+def _figures(loss: Loss, circle: Circle, rough: Circle, published: tuple) -> dict[str, Any]:
+    risk, arcs = minimizers(circle, rough, loss, TABLE_GRID)
+    low, high = max(arcs, key=lambda arc: circle.adversarial(np.array(arc)).max())
+    many = high - low > WIDE_ARC
     # Of many minimisers the paper shows one. If it is among ours, the row is given there too.
     angle = published[2] if many and low <= published[2] <= high else (low + high) / 2
+    worst = float(circle.adversarial(np.linspace(low, high)).max())
     return {
-        "adversarial_risk": float(plane.adversarial(np.array([angle]))[0]),
-        "surrogate_risk": found.risk,
+        "adversarial_risk": float(circle.adversarial(np.array([angle]))[0]),
+        "surrogate_risk": risk,
         "angle": angle,
-        "calibrated": audit(loss, Linear(), plane.radius, supremum=False).calibrated,
-        "consistent": found.adversarial_risk <= good_enough,
-        **({"angle_range": [low, high], "worst_minimizer_risk": found.adversarial_risk} if many else {}),
+        **({"angle_range": [low, high], "worst_minimizer_risk": worst} if many else {}),
         "published": dict(zip(("adversarial_risk", "surrogate_risk", "angle"), published, strict=True)),
     }
