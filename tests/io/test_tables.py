@@ -117,17 +117,17 @@ def test_no_row_is_dropped_silently(tmp_path):
     ("content", "cause"),
     [
         ("x,y\n1,a\n2,b\nthree,a\n4,b\n", "Column 'x'.* line 4 has 'three'"),
-        ("x,y\n1,a\ninf,b\n", "line 3 is infinite"),
         ("x,z,y\n1,2,a\n3,4\n5,6,b\n", "Line 3 has 2 cells"),
         ("x,z,y\n1,2,a\n3,4,5,b\n5,6,b\n", "Line 3 has 4 cells"),
         ("x;y\n1,234;a\n750;b\n", "--decimal"),
         ("x;y\n1.234;a\n750;b\n", "--decimal"),
         ("x;y\n1.5;a\n2,5;b\n", "--decimal"),
-        ("x,x,y\n1,2,a\n", "share a name"),
         ("x,why\n1,a\n2,b\n", "no column 'y'"),
         ("x,y\n", "no rows"),
         ("\n\n", "empty"),
-        ('x,z,y\n1,"open,a\n2,u,b\n3,v,a\n', "Line 4 has 2 cells"),
+        ('x,z,y\n1,"open,a\n2,u,b\n3,v,a\n', "Line 2 opens a quote"),
+        ('x\tz\ty\n1\t"so\ta\n2\tu\tb\n3\t"and\ta\n4\tv\tb\n', "Line 2 opens a quote that runs on to line 4"),
+        ('x\tz\ty\n1\t"so\ta\n2\tu\tb\n3\t5"\ta\n4\tv\tb\n', "Line 2 opens a quote"),
     ],
 )
 def test_what_is_wrong_or_ambiguous_is_named(content, cause, tmp_path):

@@ -28,7 +28,8 @@ def readings(texts: pa.Array) -> dict[str, Array]:
     percent = pc.match_substring_regex(texts, r"%[)-]?$").to_numpy(zero_copy_only=False)
     for pattern, replacement in _DECORATIONS:
         texts = pc.replace_substring_regex(texts, pattern, replacement)
-    return {mark: _read(texts, mark) / np.where(percent, 100, 1) for mark in ".,"}
+    infinite = pc.match_substring_regex(texts, "^[+-]?(inf|infinity|∞)$").to_numpy(zero_copy_only=False)
+    return {mark: np.where(infinite, np.inf, _read(texts, mark) / np.where(percent, 100, 1)) for mark in ".,"}
 
 
 def _read(texts: pa.Array, mark: str) -> Array:

@@ -20,7 +20,7 @@ class Source:
 
     ``columns`` are all the file's columns, with the target and those left out. ``kinds`` says of each column
     that the model uses whether it holds a "number" or "text". An svmlight file has neither, only the
-    ``indices`` that its features run over.
+    ``indices`` that its features run over and, if not all of those are columns, the ``features`` that are.
     """
 
     target: str | None = None
@@ -28,6 +28,7 @@ class Source:
     kinds: Mapping[str, str] = field(default_factory=dict)
     headed: bool = True
     indices: tuple[int, int] | None = None
+    features: Sequence[int] | None = None
 
 
 @dataclass(frozen=True)
@@ -49,12 +50,18 @@ class Table:
         first, stop = self.source.indices
         if not name.isdigit() or not first <= int(name) < stop:
             raise InputError(f"There is no feature {name!r}. This file's run from {first} to {stop - 1}.")
-        return int(name) - first
+        if self.source.features is None:
+            return int(name) - first
+        if int(name) not in self.source.features:
+            raise InputError(f"Feature {name} is in no training row, so the model does without it.")
+        return self.source.features.index(int(name))
 
     @property
     def names(self) -> list[str]:
         """What a person calls each feature."""
-        return list(self.X.columns if self.source.indices is None else map(str, range(*self.source.indices)))
+        if self.source.indices is None:
+            return list(self.X.columns)
+        return list(map(str, self.source.features or range(*self.source.indices)))
 
     def label(self, text: str) -> Any:
         """The label that a person means by ``text``."""

@@ -5,26 +5,29 @@ import re
 
 import numpy as np
 import pandas as pd
-from scipy import sparse
 
+from rhobust._utils.arrays import Matrix
 from rhobust._utils.errors import InputError
 from rhobust._utils.spellings import respelled
 from rhobust.io.dataset import Source, Table
 
-MAX_SPARSE_FEATURES = 20_000_000
+#: Up to this many features, each has a column whether or not a row holds it.
+_MANY_FEATURES = 1 << 18
 
 
-def is_svmlight(content: str) -> bool:
-    """Whether the first line that holds more than a label is made of index:value pairs."""
-    for line in content[:1_000_000].splitlines():
+def is_svmlight(text: bytes) -> bool:
+    """Whether the first line that holds more than a label is a number and then index:value pairs."""
+    for line in text[:1_000_000].decode(errors="ignore").splitlines():
         words = line.partition("#")[0].split()
-        if len(words) > 1 or (words and not re.fullmatch(r"[+-]?[\d.]+", words[0])):
-            return all(re.fullmatch(r"(qid|\d+):[-+\w.]+", word) for word in words[1:50] or words)
+        pairs = words[1:50] if words and re.fullmatch(r"[+-]?[\d.]+([eE][+-]?\d+)?", words[0]) else words[:50]
+        if pairs:
+            return all(re.fullmatch(r"(qid|\d+):[-+\w.]+", word) for word in pairs)
     return False
 
 
 def read_svmlight(content: str, like: Source | None) -> Table:
     """The table. Features count from 1 unless some row has a feature 0."""
+    from scipy import sparse
     from sklearn.datasets import load_svmlight_file
 
     if like is not None and like.indices is None:
@@ -43,15 +46,27 @@ def read_svmlight(content: str, like: Source | None) -> Table:
     except (ValueError, OverflowError) as error:
         raise InputError(f"It cannot be read as svmlight: {error}") from None
     lines = np.array([number for number, _ in rows])
-    for cell in np.flatnonzero(~np.isfinite(X.data)):
-        raise InputError(
-            f"Line {lines[np.searchsorted(X.indptr, cell, 'right') - 1]} holds a value that is not finite."
-        )
-    first, stop = like.indices if like and like.indices else (int(X.indices.all()), X.shape[1])
-    if stop > MAX_SPARSE_FEATURES:
-        raise InputError(f"It has {stop:,} features, and the limit is {MAX_SPARSE_FEATURES:,}.")
-    unknown = len(np.unique(X.indices[(X.indices < first) | (X.indices >= stop)]))
-    X = sparse.csr_array((X.data, X.indices, X.indptr), (X.shape[0], max(stop, X.shape[1])))[:, first:stop]
+    if not np.isfinite(X.data).all():
+        row = np.searchsorted(X.indptr, np.isfinite(X.data).argmin(), "right") - 1
+        raise InputError(f"Line {lines[row]} holds a value that is not finite.")
+    source = like or _source(X)
+    assert source.indices is not None
+    first, stop = source.indices
+    features = np.arange(first, stop) if source.features is None else np.array(source.features)
+    places = np.searchsorted(features, X.indices).clip(max=len(features) - 1)
+    known = features[places] == X.indices
+    rows_of_cells = np.repeat(np.arange(X.shape[0], dtype=np.int32), np.diff(X.indptr))
+    cells = (X.data[known], (rows_of_cells[known], places[known].astype(np.int32)))
+    unknown = len(np.unique(X.indices[~known]))
     notes = [f"{unknown:,} features are unknown to the model, and have no weight."] if unknown else []
     y = respelled(pd.Series(labels)).to_numpy(dtype=str)
-    return Table(X, y, lines, Source(indices=(first, stop)), notes)
+    return Table(sparse.csr_array(cells, (X.shape[0], len(features))), y, lines, source, notes)
+
+
+def _source(X: Matrix) -> Source:
+    """Of very many features that are mostly in no row, as hashing gives them, only the others become columns."""
+    used = np.unique(X.indices)
+    if not len(used):
+        raise InputError("It has no features.")
+    is_hollow = X.shape[1] > max(_MANY_FEATURES, 2 * len(used))
+    return Source(indices=(int(used[0] > 0), X.shape[1]), features=used.tolist() if is_hollow else None)

@@ -8,7 +8,7 @@ from typing import Any, TypeAlias
 import numpy as np
 
 from rhobust._utils.errors import InputError, choices, number
-from rhobust.io.cells import decoded
+from rhobust.io.content import as_utf8
 from rhobust.io.dataset import Table, split_names
 from rhobust.tabular.translation import Fitted, features_of, remembering
 from rhobust.threat import Threat, default_threat
@@ -30,7 +30,7 @@ _ALIASES = {"freeze": "frozen", "attacker": "attackers", "budgets": "budget", "c
 def read_settings(path: Path) -> Settings:
     """The settings in a threat file. A key that is not known is an error, since a typo would weaken the threat."""
     try:
-        content = tomllib.loads(decoded(path, "utf-8")[0])
+        content = tomllib.loads(as_utf8(path.read_bytes(), "utf-8")[0].decode())
     except (ValueError, RecursionError) as error:
         raise InputError(f"{path} cannot be read as TOML: {error}") from None
     if list(content) == ["threat"] and isinstance(content["threat"], dict):

@@ -1,6 +1,6 @@
 """Columns of text cells as numbers or categories. Where that is ambiguous, the cell is named."""
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
 from functools import cached_property
@@ -12,9 +12,11 @@ import pyarrow.compute as pc
 
 from rhobust._utils.arrays import Array
 from rhobust._utils.errors import InputError
-from rhobust._utils.frames import mostly_numbers
+from rhobust._utils.frames import mostly_numbers, read_numbers
 from rhobust._utils.numerals import readings
 from rhobust._utils.spellings import MISSING, MISSING_NUMBER, respelled
+
+_ISO_DATE = r"^\d{4}-\d\d-\d\d"
 
 
 def is_missing(cells: pa.Array, spellings: tuple[str, ...] = MISSING) -> Array:
@@ -27,6 +29,8 @@ class Spelling:
 
     name: str
     cells: pa.Array
+    #: The cells that the file itself types as numbers, and NaN for the others. Their spelling plays no part.
+    typed: Array | None = None
 
     @cached_property
     def plain(self) -> Array | None:
@@ -41,7 +45,19 @@ class Spelling:
     def readings(self) -> dict[str, Array]:
         coded = self.cells.dictionary_encode()
         at = coded.indices.to_numpy()
-        return {mark: numbers[at] for mark, numbers in readings(coded.dictionary).items()}
+        spelled = {mark: numbers[at] for mark, numbers in readings(coded.dictionary).items()}
+        if self.typed is None:
+            return spelled
+        return {mark: np.where(np.isnan(self.typed), values, self.typed) for mark, values in spelled.items()}
+
+    @cached_property
+    def days(self) -> Array | None:
+        """If the cells are dates that begin with the year, their numbers of days."""
+        if not pc.any(pc.match_substring_regex(self.cells.unique(), _ISO_DATE)).as_py():
+            return None
+        days, words = read_numbers(self.cells.to_pandas())
+        is_date = pc.match_substring_regex(self.cells, _ISO_DATE).to_numpy(zero_copy_only=False)
+        return None if words.any() or (~is_date & ~np.isnan(days)).any() else days
 
     @cached_property
     def is_number(self) -> Array:
@@ -55,7 +71,7 @@ class Spelling:
 
 
 def parse_columns(
-    columns: Mapping[str, pa.Array],
+    columns: Sequence[Spelling],
     place: Callable[[int], str],
     *,
     kinds: Mapping[str, str],
@@ -66,11 +82,13 @@ def parse_columns(
 
     ``kinds`` fixes some columns as "number" or "text". ``place`` says where a row is in the file.
     """
-    spellings = {name: Spelling(name, cells) for name, cells in columns.items() if kinds.get(name) != "text"}
+    spellings = {column.name: column for column in columns if kinds.get(column.name) != "text"}
+    dates = {name for name, column in spellings.items() if column.plain is None and column.days is not None}
     numeric = {
         name: spelling
         for name, spelling in spellings.items()
-        if spelling.plain is not None or _is_numeric(spelling, kinds.get(name) == "number", place)
+        if name not in dates
+        and (spelling.plain is not None or _is_numeric(spelling, kinds.get(name) == "number", place))
     }
     # Plain numbers show their mark only by the slow route, so they are asked only if another column needs it.
     commas = any(s.plain is None and ("," in s.marks or _unclear(s).any()) for s in numeric.values())
@@ -78,8 +96,11 @@ def parse_columns(
     if decimal is None and (commas or separator == ";"):
         marks = set().union(*(spelling.marks for spelling in numeric.values()))
     result: dict[str, Any] = {}
-    for name, cells in columns.items():
-        if name not in numeric:
+    for column in columns:
+        name, cells = column.name, column.cells
+        if name in dates:
+            result[name] = column.days
+        elif name not in numeric:
             text = pc.if_else(is_missing(cells), None, cells).dictionary_encode().to_pandas()
             result[name] = respelled(text).astype("category").array
         elif numeric[name].plain is not None and marks == {"."}:
@@ -91,7 +112,8 @@ def parse_columns(
 
 def _unclear(spelling: Spelling) -> Array:
     """Cells such as 1,234, which mean different numbers under the two marks."""
-    return abs(spelling.readings["."] - spelling.readings[","]) > 0
+    point, comma = spelling.readings["."], spelling.readings[","]
+    return (point < comma) | (point > comma)
 
 
 def _is_numeric(spelling: Spelling, required: bool, place: Callable[[int], str]) -> bool:
@@ -121,13 +143,12 @@ def _numbers(
         bad = _unclear(spelling) | (spelling.is_number & np.isnan(values))
         if not marks and separator != ";":  # 1.234 is then a decimal, as nearly everywhere
             bad &= pc.match_substring(spelling.cells, ",").to_numpy(zero_copy_only=False)
-    for row in np.flatnonzero(bad).tolist():
+    if bad.any():
+        row = int(bad.argmax())
         raise InputError(
             f"In column {spelling.name!r}, {place(row)} has {spelling.cells[row].as_py()!r}, and the decimal mark "
             "is unclear or does not fit it. Write all numbers one way, and give --decimal . or --decimal ,"
         )
-    if spelling.plain is not None:
-        values = np.where(np.isinf(spelling.plain), np.inf, values)
     return values
 
 

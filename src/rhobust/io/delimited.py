@@ -1,0 +1,202 @@
+"""CSV, TSV and the like.
+
+Python's reader takes any file, row by row. A large file whose first and last lines show a regular table goes
+through Arrow's reader, which is some twenty times as fast.
+"""
+
+import csv
+import io
+from collections.abc import Callable, Collection, Iterator
+from contextlib import suppress
+from dataclasses import dataclass
+from itertools import islice
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+import pyarrow.csv
+
+from rhobust._utils.arrays import Array
+from rhobust._utils.errors import InputError
+from rhobust._utils.spellings import MISSING
+from rhobust.io.cells import Cells
+from rhobust.io.header import Grid, Outline, Wanted, find_outline
+from rhobust.io.values import Spelling
+
+_SEPARATORS = (",", ";", "\t", "|", " ")
+#: The separator is worked out from this many lines, within this many bytes.
+_SNIFFED_LINES, _SNIFFED_BYTES = 30, 100_000
+#: From this size on, a file is outlined from this many bytes at its start and the whole lines in a few at its end.
+LARGE_BYTES, _HEAD_BYTES, _TAIL_BYTES = 1 << 19, 1 << 16, 1 << 13
+_NULLS = sorted({form for word in MISSING for form in (word, word.upper(), word.title())} | {"NaN"})
+
+
+def read_delimited(
+    text: bytes,
+    separator: str | None,
+    wanted: Wanted,
+    verbatim: Callable[[list[str]], Collection[str]] | None,
+) -> Grid:
+    """The table in UTF-8 text.
+
+    ``verbatim`` picks, among the names, the columns whose spelling matters. None means all of them.
+    """
+    separator = _separator(text, separator, wanted.names)
+    if len(text) >= LARGE_BYTES:
+        with suppress(InputError):  # the whole file will show what is wrong, and on which line
+            if grid := _Large(text, separator, wanted).grid(verbatim):
+                return grid
+    cells = Cells.of(_records(text, separator), separator)
+    return find_outline(cells, wanted).grid_of(cells)
+
+
+def _separator(text: bytes, given: str | None, names: Collection[str]) -> str:
+    if given is not None:
+        separator = {"tab": "\t", "\\t": "\t", "space": " "}.get(given, given)
+        if len(separator) != 1:
+            raise InputError(f"The separator must be one character, 'tab' or 'space', not {given!r}.")
+        return separator
+    start = io.StringIO(text[:_SNIFFED_BYTES].decode(errors="ignore"), newline="")
+    lines = [line.strip(" \r\n") for line in islice(start, _SNIFFED_LINES)]
+    for separator in _SEPARATORS if lines else ():
+        if len(set(names) & set(lines[0].split(separator))) > 1:  # a header that a model knows
+            return separator
+    from clevercsv import Detector
+
+    dialect = Detector().detect(
+        "\n".join(filter(None, lines)).replace("\0", ""), delimiters=list(_SEPARATORS)
+    )
+    return (dialect and dialect.delimiter) or ","
+
+
+def _records(text: bytes, separator: str) -> Iterator[tuple[int, list[str]]]:
+    """Each record's last line and its cells."""
+    pending: list[str] = []
+
+    def lines() -> Iterator[str]:
+        for line in io.TextIOWrapper(io.BytesIO(text), "utf-8", newline=""):
+            pending.append(line)
+            yield line
+
+    reader = csv.reader(lines(), delimiter=separator, skipinitialspace=True)
+    limit = csv.field_size_limit(min(len(text) + 1, 2**31 - 1))
+    try:
+        for record in reader:
+            if len(pending) > 1:
+                _check_quotes(pending, separator, reader.line_num)
+            pending.clear()
+            yield reader.line_num, record
+    except csv.Error as error:
+        raise InputError(f"Line {reader.line_num} cannot be split into cells: {error}.") from None
+    finally:
+        csv.field_size_limit(limit)
+
+
+def _check_quotes(lines: list[str], separator: str, last: int) -> None:
+    """Refuse a record of several lines that a stray quote made, since it would swallow rows."""
+    try:
+        list(csv.reader(lines, delimiter=separator, skipinitialspace=True, strict=True))
+        tabs = {line.count("\t") for line in lines}
+        is_stray = (
+            separator == "\t" and len(tabs) == 1 and 0 not in tabs
+        )  # each line is a whole row by itself
+    except csv.Error:
+        is_stray = True
+    if is_stray:
+        raise InputError(
+            f"Line {last - len(lines) + 1} opens a quote that runs on to line {last}. Close it or remove it."
+        )
+
+
+@dataclass(frozen=True)
+class _Large:
+    """A large file. Each step gives None where the file turns out not to be one plain row a line."""
+
+    text: bytes
+    separator: str
+    wanted: Wanted
+
+    def grid(self, verbatim: Callable[[list[str]], Collection[str]] | None) -> Grid | None:
+        text, end = self.text, len(self.text)
+        while end and text[end - 1] in b"\r\n":
+            end -= 1
+        head = text[: text.find(b"\n", _HEAD_BYTES) + 1]
+        tail_start = text.rfind(b"\n", len(head), end - _TAIL_BYTES) + 1
+        if self.separator == " " or not head or not tail_start or text.count(b"\r") != text.count(b"\r\n"):
+            return None
+        sample = head + text[tail_start:end]
+        cells = Cells.of(_records(sample, self.separator), self.separator)
+        outline = find_outline(cells, self.wanted)
+        first = int(cells.lines[outline.body[0]])
+        if len(outline.body) != sample.count(b"\n") + 2 - first:
+            return None
+        width = int(cells.lengths[outline.body[0]])
+        numeric = self._numeric(cells, outline, width, verbatim)
+        body = pa.py_buffer(text).slice(0, end)
+        columns = self._columns(body, first, width, numeric) or (
+            numeric and self._columns(body, first, width, set())
+        )
+        if not columns or len(columns[0]) != text.count(b"\n", 0, end) + 2 - first:
+            return None
+        empty = np.array([np.ones(len(columns[0]), dtype=bool)] * 2)
+        for place, column in enumerate(columns):
+            blank = _is_blank(column)
+            empty[0] &= blank
+            empty[1] &= blank | (place < outline.width)
+        if empty[0].any() or not empty[1].all():  # an empty row, or a cell beyond the last column
+            return None
+        return outline.grid(columns[: outline.width], np.arange(first, first + len(columns[0])))
+
+    def _numeric(
+        self,
+        cells: Cells,
+        outline: Outline,
+        width: int,
+        verbatim: Callable[[list[str]], Collection[str]] | None,
+    ) -> set[int]:
+        """The columns that Arrow may read as numbers: all or none, since one column can show another's decimal mark."""
+        if verbatim is None or self.separator == ";":
+            return set()
+        columns = [cells.column(place, outline.body) for place in range(outline.width)]
+        grid = outline.grid(columns, cells.lines[outline.body])
+        if len(grid.columns) != width:  # the names may yet shift
+            return set()
+        spellings = [Spelling(name, column) for name, column in grid.columns.items()]
+        if any(spelling.plain is None and spelling.is_number.any() for spelling in spellings):
+            return set()
+        kept = verbatim(list(grid.columns))
+        return {
+            at
+            for at, spelling in enumerate(spellings)
+            if spelling.plain is not None and spelling.name not in kept
+        }
+
+    def _columns(self, body: pa.Buffer, first: int, width: int, numeric: set[int]) -> list[pa.Array] | None:
+        kinds = {
+            str(place): pa.float64() if place in numeric else pa.large_string() for place in range(width)
+        }
+        try:
+            table = pyarrow.csv.read_csv(
+                body,
+                pyarrow.csv.ReadOptions(column_names=list(kinds), skip_rows=first - 1),
+                pyarrow.csv.ParseOptions(delimiter=self.separator, ignore_empty_lines=False),
+                pyarrow.csv.ConvertOptions(column_types=kinds, null_values=_NULLS, check_utf8=False),
+                memory_pool=pa.system_memory_pool(),  # which hands freed memory back at once
+            )
+        except pa.ArrowInvalid:
+            return None
+        chunked, columns = table.columns[::-1], []
+        del table
+        while chunked:  # one at a time, so that there is never a second copy of all
+            column = chunked.pop().combine_chunks(pa.system_memory_pool())
+            if pa.types.is_large_string(column.type):
+                if pc.any(pc.starts_with(column, " ")).as_py() and b'"' in self.text:
+                    return None  # Arrow does not see a quote behind a space
+                column = pc.utf8_trim_whitespace(column, memory_pool=pa.system_memory_pool())
+            columns.append(column)
+        return columns
+
+
+def _is_blank(column: pa.Array) -> Array:
+    blank = column.is_null() if pa.types.is_floating(column.type) else pc.equal(column, "")
+    return blank.to_numpy(zero_copy_only=False)
