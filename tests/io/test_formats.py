@@ -19,8 +19,8 @@ from rhobust.io import content, delimited
 from tests.io.test_tables import CLEAN, CSV, SAVED, same
 
 
-def read(tmp_path, text, target="y", name="t.csv", **options):
-    (path := tmp_path / name).write_bytes(text if isinstance(text, bytes) else text.encode())
+def read(tmp_path, data, target="y", name="t.csv", **options):
+    (path := tmp_path / name).write_bytes(data if isinstance(data, bytes) else data.encode())
     return read_table(path, target, **options)
 
 

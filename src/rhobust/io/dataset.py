@@ -42,6 +42,7 @@ class Table:
     source: Source
     notes: list[str]
     classes: list[Any] | None = None
+    kept: Mapping[str, Array] = field(default_factory=dict)
 
     def feature(self, name: str) -> Any:
         """What a threat calls the feature that a person means by a name or a position."""

@@ -56,7 +56,8 @@ def _separator(text: bytes, given: str | None, names: Collection[str]) -> str:
         if len(separator) != 1:
             raise InputError(f"The separator must be one character, 'tab' or 'space', not {given!r}.")
         return separator
-    start = io.StringIO(text[:_SNIFFED_BYTES].decode(errors="ignore"), newline="")
+    whole_lines = text.rfind(b"\n", 0, _SNIFFED_BYTES) + 1 if len(text) > _SNIFFED_BYTES else 0
+    start = io.StringIO(text[: whole_lines or _SNIFFED_BYTES].decode(errors="ignore"), newline="")
     lines = [line.strip(" \r\n") for line in islice(start, _SNIFFED_LINES)]
     for separator in _SEPARATORS if lines else ():
         if len(set(names) & set(lines[0].split(separator))) > 1:  # a header that a model knows
