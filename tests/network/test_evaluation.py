@@ -168,5 +168,5 @@ def test_each_half_can_be_left_out():
     assert evaluate(model, x, y, THREAT, attack=False).attacked_error is None
     assert evaluate(model, x, y, THREAT, attack=False).certified_error == both.certified_error
     assert evaluate(model, x, y, THREAT, certify=False).certified_error is None
-    with pytest.raises(InputError, match="continuous"):
+    with pytest.raises(InputError, match="0 and 1"):
         evaluate(model, x, y, Threat(flips=1))
