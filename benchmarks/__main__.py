@@ -8,14 +8,15 @@ from pathlib import Path
 import pandas as pd
 from matplotlib.figure import Figure
 
-from benchmarks import errors, networks, speed, trees
+from benchmarks import errors, networks, speed, trees, verification
 from rhobust.reporting.style import BLUE, GREY, ORANGE, save, tidy
 
 BENCHMARKS = {
     run.__name__: run
     for run in (
         *(errors.tables, errors.mnist_pairs, errors.several_classes, errors.spam, errors.table_networks),
-        *(networks.training, networks.epoch, networks.evaluation, networks.vnncomp),
+        *(networks.training, networks.epoch, networks.evaluation),
+        *(verification.vnncomp, verification.vnncomp_resnet, verification.time_limits),
         trees.tree_verification,
         *(speed.linear_fit, speed.linear_evaluation, speed.floor, speed.scale, speed.commands),
     )

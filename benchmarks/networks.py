@@ -114,7 +114,7 @@ def epoch(folder: Path) -> pd.DataFrame:
     return peers.speed_table(rows)
 
 
-def _pretrained(folder: Path, name: str) -> nn.Module:
+def pretrained(folder: Path, name: str) -> nn.Module:
     if name == "cnn":
         front = [nn.Conv2d(1, 16, 4, 2, 1), nn.ReLU(), nn.Conv2d(16, 32, 4, 2, 1), nn.ReLU()]
         model = nn.Sequential(*front, nn.Flatten(), nn.Linear(1568, 100), nn.ReLU(), nn.Linear(100, 10))
@@ -130,16 +130,16 @@ def _pretrained(folder: Path, name: str) -> nn.Module:
     return model.eval()
 
 
-def _images(folder: Path, rows) -> tuple[torch.Tensor, torch.Tensor]:
+def images(folder: Path, rows) -> tuple[torch.Tensor, torch.Tensor]:
     X, y = data.mnist(folder, "test")
     return torch.tensor(X[rows], dtype=torch.float32).reshape(-1, 1, 28, 28), torch.tensor(y[rows])
 
 
 def evaluation(folder: Path) -> pd.DataFrame:
     """Of the first 500 MNIST test images: how many an attack leaves standing, and how many are certified."""
-    (x, y), rows = _images(folder, slice(500)), {}
+    (x, y), rows = images(folder, slice(500)), {}
     for name, norm, radius, crown in EVALUATION:
-        model, threat = _pretrained(folder, name), Threat(radius, norm, bounds=(0, 1))
+        model, threat = pretrained(folder, name), Threat(radius, norm, bounds=(0, 1))
         own, attacked = timed(partial(evaluate, model, x, y, threat, certify=False, progress=False))
         peer, left = timed(partial(peers.apgd, model, x, y, radius, f"L{norm}"))
         whole, report = timed(partial(evaluate, model, x, y, threat, progress=False))
@@ -163,18 +163,3 @@ def evaluation(folder: Path) -> pd.DataFrame:
         "attack and bounds, s",
     ]
     return pd.DataFrame(list(rows.values()), list(rows), columns)
-
-
-def vnncomp(folder: Path) -> pd.DataFrame:
-    """rhobust's status of the VNN-COMP 2021 mnistfc instances, against the competition's verdicts."""
-    verdicts = pd.read_csv(folder / "nets" / "mnistfc_vnncomp2021_verdicts.csv")
-    for (net, radius), group in verdicts.groupby(["net", "eps"]):
-        model = _pretrained(folder, "fc_" + net.removesuffix(".onnx").rpartition("_")[2])
-        report = evaluate(
-            model,
-            *_images(folder, group.test_index.to_numpy()),
-            Threat(radius, bounds=(0, 1)),
-            progress=False,
-        )
-        verdicts.loc[group.index, "status"] = report.status
-    return pd.crosstab(verdicts.verdict, verdicts.status).rename_axis(None)
