@@ -12,6 +12,8 @@ SPARSE_COLUMNS = 1000
 SPARSE_CELLS = 100_000_000
 #: No limit on memory cuts the columns to fewer than this.
 FEWEST_COLUMNS = 64
+#: Numbers that are not 0 in this share of the rows speak by their size, which χ² does not see. They go first.
+OFTEN_FILLED = 0.25
 
 
 def usable_columns(data: Training, most_moves: int) -> tuple[Array, list[Array]]:
@@ -48,6 +50,7 @@ def _best(data: Training, among: Array, count: int) -> Array:
     totals = data.weights @ filled
     expected = shares[observed.row] * totals[observed.col]
     chi_squared = np.bincount(observed.col, observed.data**2 / expected, len(among)) - totals
+    chi_squared[(totals > OFTEN_FILLED * data.weights.sum()) & ~zero_one_columns(data.X)] = np.inf
     kept = np.zeros(len(among), bool)
     kept[np.argsort(np.where(among, -chi_squared, np.inf), kind="stable")[:count]] = True
     return kept

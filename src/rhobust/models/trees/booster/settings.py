@@ -27,6 +27,10 @@ RANGES = {
     "min_split_gain": (Real, 0, math.inf),
 }
 
+#: The learning rate. Fewer, bolder trees give the attacker fewer thresholds to cross.
+RATE = 0.3
+#: About what the best split of pure noise gains. It is what keeps trees small on small or noisy tables.
+GAIN = 1.0
 #: Up to this many rows, ``ROUNDS`` trees of ``LEAVES`` leaves do. Beyond, both grow with the fourth root.
 MODEST_ROWS = 20_000
 ROUNDS, LEAVES = 100, 31
@@ -35,6 +39,8 @@ LEAVES_PER_CLASS, MOST_LEAVES = 2.5, 127
 #: A tree sees all features up to this many. What a tree costs rows near its thresholds is never won back, so
 #: a tree that lacks its best feature does more harm than in ordinary boosting.
 FEATURES_PER_TREE = 100
+#: With more features, there are up to this many times the trees, with smaller steps and weaker splits.
+MOST_REPEATS = 3
 #: A tree is fitted to this share of the rows, but to at least and at most these many.
 SAMPLE_SHARE, SAMPLE_LIMITS = 0.2, (5_000, 100_000)
 #: The search for a split reads each bin once for each class, so many classes share this many bins a feature.
@@ -57,11 +63,11 @@ class Settings:
     max_leaf_nodes: int
     max_features: float
     sample: int
-    learning_rate: float = 0.3
+    learning_rate: float = RATE
     max_depth: int = 12
     min_samples_leaf: int = 0
     l2_regularization: float = 1.0
-    min_split_gain: float = 1.0
+    min_split_gain: float = GAIN
 
 
 def given_settings(arguments: Mapping[str, Any]) -> dict[str, Any]:
@@ -77,8 +83,11 @@ def default_bins(classes: int) -> int:
 def default_settings(rows: int, classes: int, features: int) -> Settings:
     """The settings for a table of this size."""
     growth = max(1, rows / MODEST_ROWS) ** 0.25
+    repeats = min(max(1, features / FEATURES_PER_TREE), MOST_REPEATS)
     return Settings(
-        max_iter=round(ROUNDS * growth),
+        learning_rate=RATE / math.sqrt(repeats),
+        min_split_gain=GAIN / math.sqrt(repeats),
+        max_iter=round(ROUNDS * growth * repeats),
         max_leaf_nodes=round(min(MOST_LEAVES, max(LEAVES * growth, LEAVES_PER_CLASS * classes))),
         max_features=min(1.0, FEATURES_PER_TREE / max(1, features)),
         sample=round(min(max(SAMPLE_SHARE * rows, SAMPLE_LIMITS[0]), SAMPLE_LIMITS[1])),
@@ -89,6 +98,7 @@ def spread_settings(usual: Settings, columns: int, margins: int) -> Settings:
     """The settings where flips or lies can change ``columns`` features, to harm any of ``margins`` margins."""
     spread = replace(
         usual,
+        learning_rate=RATE,
         max_iter=SPREAD_ROUNDS,
         max_leaf_nodes=round(usual.max_leaf_nodes * SPREAD_LEAVES / LEAVES),
         max_features=min(usual.max_features, columns**-0.5),

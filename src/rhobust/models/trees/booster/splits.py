@@ -4,8 +4,9 @@ A histogram is (channels, 2, bins). Channel 2k holds the mass that pulls output 
 mass that pulls it down, each counted once at the low end of the rows' boxes and once at the high end. The bins
 of all features lie end to end.
 
-The mass also stands in for the loss's curvature. A leaf that is pulled up by P and down by N then has the
-value (P − N) / (P + N + λ), which is a bounded step for any loss, even one that is flat or concave in places.
+A tree minimises Σ mass · (±1 − value)² + λ Σ value², with each row in its worst leaf. So a leaf that is pulled
+up by P and down by N has the value (P − N) / (P + N + λ): a Newton step with the loss's slope in place of its
+curvature. That is a bounded step for any loss, even one that is flat or concave in places.
 """
 
 from typing import NamedTuple
