@@ -145,6 +145,10 @@ def read_numbers(cells: pd.Series) -> tuple[Array, Array]:
 
 def distinct(cells: pd.Series) -> tuple[Array, list[Hashable]]:
     """Each cell's position among the column's distinct values, or -1 if it is empty, and those values."""
+    if isinstance(cells.dtype, pd.CategoricalDtype):
+        codes = cells.cat.codes.to_numpy(np.intp)
+        if np.bincount(codes + 1, minlength=len(cells.cat.categories) + 1)[1:].all():  # none is unused
+            return codes, cells.cat.categories.tolist()
     try:
         codes, values = pd.factorize(cells)
     except (TypeError, NotImplementedError):
