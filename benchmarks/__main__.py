@@ -8,7 +8,7 @@ from pathlib import Path
 import pandas as pd
 from matplotlib.figure import Figure
 
-from benchmarks import errors, networks, speed, trees, verification
+from benchmarks import boosting, errors, networks, speed, trees, verification
 from rhobust.reporting.style import BLUE, GREY, ORANGE, save, tidy
 
 BENCHMARKS = {
@@ -18,6 +18,8 @@ BENCHMARKS = {
         *(networks.training, networks.epoch, networks.evaluation),
         *(verification.vnncomp, verification.vnncomp_resnet, verification.time_limits),
         trees.tree_verification,
+        *(boosting.boosted_tables, boosting.boosted_tables_l2, boosting.boosted_mnist),
+        *(boosting.boosted_classes, boosting.boosting_fit),
         *(speed.linear_fit, speed.linear_evaluation, speed.floor, speed.scale, speed.commands),
     )
 }
