@@ -29,6 +29,7 @@ def test_messages_are_told_from_names_labels_and_identifiers():
         }
     )
     assert [holds_messages(cells) for _, cells in table.items()] == [True, False, False]
+    assert not holds_messages(pd.Series([f"senior field engineer {grade}" for grade in range(300)] * 10))
     assert identifier_like(table) == ["name"]
 
 

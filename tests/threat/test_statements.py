@@ -314,6 +314,8 @@ def test_a_plain_radius_moves_every_pixel():
     report = evaluate(model, pixels, y)
     assert report.certified_error == error_with_budgets(model, pixels, y, [0.1] * 16) > report.clean_error
     assert report.one_lie is None
+    with pytest.warns(UserWarning, match="Constant"):
+        assert Threat(0.1, scale="range").resolve(pixels.reshape(60, 4, 4)).scale[2:].all()
 
 
 def test_unseen_categories_are_reported(run):

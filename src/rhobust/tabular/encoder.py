@@ -22,11 +22,17 @@ MAX_CATEGORIES = 200
 #: A matrix is sparse if it would be large (64 MB) and at most a quarter of its cells could be set.
 _LARGE_CELLS = 1 << 23
 _SPARSE_WIDTHS = 4
-#: A column holds messages if its texts have this many words on average. Names and labels have fewer.
-_MESSAGE_WORDS = 2.5
-#: Messages also vary: there are more than ``MAX_CATEGORIES`` of them, or at least this many and as large a share.
-_FEWEST_MESSAGES, _MESSAGE_SHARE = 8, 0.25
+#: A column holds messages if it has this many different texts, and they are longer than names on average.
+_FEWEST_MESSAGES, _PHRASE_WORDS = 8, 2.5
+#: Texts that repeat, so that under this share of them differ, are labels unless they are as long as sentences.
+_VARIED_SHARE, _SENTENCE_WORDS = 0.25, 7
+#: About this many texts have their words counted.
 _SAMPLE = 1000
+#: Identifiers nearly all differ, in enough rows for that to be no accident.
+_FEWEST_IDENTIFIERS, _DISTINCT_SHARE = 20, 0.9
+#: So do amounts. Numbers must also mostly rise from row to row, fill their span as serial numbers do, or be so named.
+_RISING_SHARE, _SERIAL_SPAN = 0.7, 1.2
+_IDENTIFIER_NAME = re.compile(r"(?i:(^|[\W_])(id|key|index|no|number))$|[a-z]I[Dd]$")
 
 
 class TableEncoder(TransformerMixin, BaseEstimator):
@@ -121,14 +127,13 @@ def _merged(counts: Counter[str]) -> list[tuple[str, int]]:
 
 
 def _are_messages(counts: Counter[str]) -> bool:
-    varied = len(counts) > MAX_CATEGORIES or len(counts) >= max(
-        _FEWEST_MESSAGES, _MESSAGE_SHARE * counts.total()
-    )
-    if not varied:
+    if len(counts) < _FEWEST_MESSAGES:
         return False
     sample = list(counts)[:: max(1, len(counts) // _SAMPLE)]
-    words = [sum(any(map(str.isalpha, word)) for word in text.split()) for text in sample]
-    return bool(np.mean(words) >= _MESSAGE_WORDS)
+    words = np.mean([sum(any(map(str.isalpha, word)) for word in text.split()) for text in sample])
+    if len(counts) >= _VARIED_SHARE * counts.total():
+        return bool(words >= _PHRASE_WORDS)
+    return bool(words >= _SENTENCE_WORDS and len(counts) > MAX_CATEGORIES)
 
 
 def holds_messages(cells: pd.Series) -> bool:
@@ -138,15 +143,17 @@ def holds_messages(cells: pd.Series) -> bool:
 
 def identifier_like(table: pd.DataFrame) -> list[Hashable]:
     """The columns that seem to name rows and not to describe them."""
-    found = []
-    for name, cells in table.items():
-        cells = cells.dropna()
-        whole = is_numeric_dtype(cells) and np.all(cells.to_numpy(float) % 1 == 0)
-        if len(cells) < 20 or (is_numeric_dtype(cells) and not whole) or cells.nunique() < 0.9 * len(cells):
-            continue
-        if holds_messages(cells):
-            continue
-        called = re.search(r"(?i:(^|[\W_])(id|key|index|no|number))$|[a-z]I[Dd]$", str(name))
-        if not whole or called or np.mean(np.diff(cells) > 0) > 0.7 or np.ptp(cells) < 1.2 * len(cells):
-            found.append(name)
-    return found
+    return [name for name, cells in table.items() if _is_identifier(cells.dropna())]
+
+
+def _is_identifier(cells: pd.Series) -> bool:
+    numeric = is_numeric_dtype(cells)
+    if len(cells) < _FEWEST_IDENTIFIERS or (numeric and np.any(cells.to_numpy(float) % 1)):
+        return False
+    if cells.nunique() < _DISTINCT_SHARE * len(cells):
+        return False
+    if not numeric:
+        return not holds_messages(cells)
+    rising = np.mean(np.diff(cells) > 0) > _RISING_SHARE
+    gapless = np.ptp(cells) < _SERIAL_SPAN * len(cells)
+    return bool(rising or gapless or _IDENTIFIER_NAME.search(str(cells.name)))

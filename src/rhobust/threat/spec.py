@@ -191,7 +191,7 @@ class Threat(Parameters):
                 stacklevel=2,
             )
         afresh = self.replace(binary=None) if "binary" in before else self
-        return afresh._knowing(profile).scaled(spread)
+        return afresh._knowing(profile).scaled(spread, pixels=len(observed.features.shape) > 1)
 
     def _knowing(self, profile: Profile) -> "Threat":
         """This threat with ``profile``, and with ``binary`` filled in from it if flips need that."""
@@ -202,15 +202,16 @@ class Threat(Parameters):
         binary = Features(len(profile.kinds), profile.names).chosen(profile.zero_one)
         return self.replace(binary=binary, profile=replace(profile, measured=(*profile.measured, "binary")))
 
-    def scaled(self, spread: Array) -> "Threat":
+    def scaled(self, spread: Array, pixels: bool = False) -> "Threat":
         """This threat in units of ``spread``, which was measured on the rows of its profile.
 
-        A share of its spread means nothing to text or to a 0/1 feature, so those stay still.
+        A share of its spread means nothing to text or to a 0/1 feature, so those stay still, unless the
+        features are ``pixels``.
         """
         profile = self.profile
         if profile is None:
             return self.replace(scale=spread)
-        scale = np.where(profile.zero_one | (profile.kinds == Kind.TEXT), 0.0, spread)
+        scale = np.where((profile.zero_one & (not pixels)) | (profile.kinds == Kind.TEXT), 0.0, spread)
         if profile.names is not None:
             import pandas as pd
 
@@ -243,8 +244,8 @@ class Threat(Parameters):
         """Refuse flips and lies, for a user that moves inputs continuously."""
         if self.flips or self.lies:
             raise InputError(
-                "Networks and the error floor take continuous threats only. Flips and lies are discrete: "
-                "leave them out, or use a linear model."
+                "The training of networks and the error floor take continuous threats only. Flips and lies are "
+                "discrete: leave them out, or fit a linear model or trees."
             )
 
     def check_resolved(self) -> None:
