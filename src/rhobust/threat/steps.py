@@ -54,7 +54,7 @@ class Neighbourhood:
         """The δ that raises gradient·input most."""
         return best_move(gradient * self.scale, self.radius, self.region.p, -self.low, self.high)
 
-    def spread(self, powered: Callable[[float], Array]) -> Array:
+    def ball_extent(self, powered: Callable[[float], Array]) -> Array:
         """How far the ball lets linear outputs move, given ``powered``: q ↦ Σⱼ |wⱼ·scaleⱼ|^q for each."""
         q = min(dual_exponent(self.region.p), 8)  # a smaller q only widens it
         return self.radius * (powered(q) + 1e-30) ** (1 / q)

@@ -58,7 +58,7 @@ class BoundaryWalk:
 
     def _try(self, rows: Array, moves: Moves) -> Array:
         """Keep each row's shortest wrong move, offer it if it is allowed, and flag the wrong ones."""
-        moves, each = moves.spread(), np.arange(len(rows))
+        moves, each = moves.broadcast(), np.arange(len(rows))
         leads = self._search.probe(rows, moves)
         wrong = leads.min(axis=2) <= 0
         sizes = np.where(wrong, self._space.size(moves.delta), np.inf)

@@ -28,7 +28,7 @@ class Moves(NamedTuple):
     delta: Array
     edits: Array
 
-    def spread(self) -> "Moves":
+    def broadcast(self) -> "Moves":
         """The same moves, with a part that all of a row's candidates share repeated for each."""
         shape = np.broadcast_shapes(self.delta.shape[:2], self.edits.shape[:2])
         return Moves(*(np.broadcast_to(part, (*shape, part.shape[2])) for part in self))
@@ -39,7 +39,7 @@ class Moves(NamedTuple):
     def pick(self, candidates: Array) -> "Moves":
         """One candidate of each row."""
         rows = np.arange(len(candidates))
-        return Moves(*(part[rows, candidates, None] for part in self.spread()))
+        return Moves(*(part[rows, candidates, None] for part in self.broadcast()))
 
     def put(self, rows: Array, moves: "Moves") -> None:
         self.delta[rows], self.edits[rows] = moves
@@ -94,7 +94,7 @@ class Space:
         moves = Moves(moves.delta, self.edits.allowed(self.x, rows, moves.edits))
         if not self._entangled:
             return moves
-        delta, edits = moves.spread()
+        delta, edits = moves.broadcast()
         columns = np.where(edits == NO_EDIT, -1, self.edits.column[edits])
         return Moves(np.where((columns[..., None] == self.moving).any(axis=2), 0, delta), edits)
 
@@ -106,7 +106,7 @@ class Space:
 
     def inputs(self, rows: Array, moves: Moves) -> Matrix:
         """One input for each candidate, rounded towards its row. The edits must be allowed ones."""
-        moves, region = moves.spread(), self._region
+        moves, region = moves.broadcast(), self._region
         sources = np.repeat(rows, moves.delta.shape[1])
         inputs = self._X[sources]
         if len(self.moving):

@@ -45,7 +45,7 @@ _PLAN = (
 )
 
 
-def climb(
+def pgd(
     score: Score,
     aim: Callable[[Tensor], Tensor] | Tensor,
     around: Neighbourhood,
@@ -84,7 +84,7 @@ def climb(
     return delta if labels is None else best, least
 
 
-def corners(seed: int, count: int, like: Tensor) -> Tensor:
+def random_signs(seed: int, count: int, like: Tensor) -> Tensor:
     """Random signs that all rows share, so that a row's result turns neither on its batch nor on the global
     random state. An odd seed gives the opposite of the even one before it."""
     random = torch.Generator().manual_seed(seed // 2)
@@ -111,8 +111,8 @@ def training_attack(
 
     sizes = np.geomspace(0.6, 0.1, steps) if around.is_box else 2 / np.arange(2, steps + 2)
     sizes = (sizes / min(1, sizes.sum())).tolist()  # together they can cross the whole region
-    start = around.start(corners(seed, 1, around.x))
-    return around.inputs(climb(score, 1 - 2 * own if own.shape[1] == 2 else aim, around, start, sizes)[0])
+    start = around.start(random_signs(seed, 1, around.x))
+    return around.inputs(pgd(score, 1 - 2 * own if own.shape[1] == 2 else aim, around, start, sizes)[0])
 
 
 def strong_attack(
@@ -139,7 +139,7 @@ def strong_attack(
         for _ in range(min(max(stage.restart * stage.rivals // (len(eye) - 1), 1), 4))
     ]
     for seed, stage in enumerate(plan, start=1):
-        starts = corners(seed, min(len(eye), 16), around.x)
+        starts = random_signs(seed, min(len(eye), 16), around.x)
         earlier = best.clone()
         hopeful = (least >= 0) & (least <= stage.left * clean.amin(dim=1))
         rows, rivals = _closest(reached, open_pairs & hopeful[:, None], stage.rivals).nonzero(as_tuple=True)
@@ -153,7 +153,7 @@ def strong_attack(
             at, local = rows[part], around.take(rows[part])
             start = local.start(starts[rivals[part] % len(starts)]) if stage.restart else earlier[at]
             aim = eye[rivals[part]] - (1 / len(eye) if stage.against == "mean" else eye[labels[at]])
-            found, margins = climb(score, aim, local, start, sizes, labels[at])
+            found, margins = pgd(score, aim, local, start, sizes, labels[at])
             reached[at, rivals[part]] = torch.minimum(reached[at, rivals[part]], margins)
             least.scatter_reduce_(0, at, margins, "amin")
             winners = (margins == least[at]).nonzero()[:, 0]

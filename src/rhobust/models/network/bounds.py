@@ -112,7 +112,7 @@ class Relaxation:
                 centre, operator.absolute(ball.scale), slack if error is None else slack + error
             )
         elif operator.kernel:
-            reach = self.around.spread(lambda power: operator.absolute(ball.scale**power, power=power))
+            reach = self.around.ball_extent(lambda power: operator.absolute(ball.scale**power, power=power))
             reach = (
                 reach * (1 + self.own_precision(operator.kernel).of_sum(operator.fan_in + FEW_STEPS)) + slack
             )

@@ -9,7 +9,7 @@ from torch import Tensor
 
 from rhobust._utils.arrays import Array
 from rhobust.models.base import Case, Found, MarginBounds
-from rhobust.models.network.attack import climb
+from rhobust.models.network.attack import pgd
 from rhobust.models.network.goals import Batch
 from rhobust.models.network.graph import Graph
 from rhobust.models.network.masking import attack_network
@@ -205,5 +205,5 @@ class Candidates:
         margins = rival_margins(scores(around.inputs(self.deltas[members])), problems.labels)
         classes = torch.eye(margins.shape[1], dtype=margins.dtype, device=margins.device)
         aim = classes[margins.argmin(dim=1)] - classes[problems.labels]
-        deltas, _ = climb(scores, aim, around, self.deltas[members], _POLISH, problems.labels)
+        deltas, _ = pgd(scores, aim, around, self.deltas[members], _POLISH, problems.labels)
         self.findings.try_moves(problems, deltas)

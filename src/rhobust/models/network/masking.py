@@ -12,7 +12,7 @@ from torch import Tensor
 from rhobust._utils.arrays import Array
 from rhobust.models.base import Case, Effort
 from rhobust.models.black_box import black_box_attack
-from rhobust.models.network.attack import Score, corners, strong_attack
+from rhobust.models.network.attack import Score, random_signs, strong_attack
 from rhobust.models.network.straight_through import straight_through
 from rhobust.threat.steps import Neighbourhood
 
@@ -116,7 +116,7 @@ def _gradient_fault(score: Score, sample: Neighbourhood, labels: Tensor, opaque:
     """What is wrong with the gradients, if anything, judged by the change of the scores between near inputs."""
     count = len(labels)
     repeated = torch.arange(count, device=labels.device).repeat_interleave(_DIRECTIONS)
-    around, signs = sample.take(repeated), corners(0, len(repeated), sample.x)
+    around, signs = sample.take(repeated), random_signs(0, len(repeated), sample.x)
     first, second = (around.inputs(_CHECKED_SHARE * around.start(side * signs)) for side in (1, -1))
     changes = (score(second) - score(first)).detach()
     weights = (
