@@ -1,13 +1,7 @@
 """Networks: adversarial training for your own loop, attacks and bounds. The only package that imports Torch."""
 
-from rhobust._utils.errors import MissingTorchError
-
-try:
-    import torch  # noqa: F401
-except ImportError:
-    raise MissingTorchError from None
-
+from rhobust.models.network import requires_torch  # noqa: F401
 from rhobust.models.network.criterion import AdversarialLoss, worst_case_input
-from rhobust.models.network.schedule import CALIBRATED
+from rhobust.models.network.schedule import CALIBRATED, CALIBRATED_LOGISTIC
 
-__all__ = ["CALIBRATED", "AdversarialLoss", "worst_case_input"]
+__all__ = ["CALIBRATED", "CALIBRATED_LOGISTIC", "AdversarialLoss", "worst_case_input"]

@@ -11,7 +11,8 @@ from torch import nn
 from torch.nn import functional as F
 
 from rhobust import InputError, RobustMLPClassifier, TableClassifier, Threat, evaluate, losses, theory
-from rhobust.torch import CALIBRATED, AdversarialLoss, worst_case_input
+from rhobust.models.network.schedule import Stage
+from rhobust.torch import CALIBRATED, CALIBRATED_LOGISTIC, AdversarialLoss, worst_case_input
 from tests.oracles import blobs, is_allowed
 
 
@@ -25,28 +26,80 @@ def network(outputs):
     return nn.Sequential(nn.Linear(4, 32), nn.ReLU(), nn.Linear(32, outputs))
 
 
+def last_loss(inner, progress):
+    """What the manual says that the default ends on."""
+    if progress is None:
+        return CALIBRATED_LOGISTIC
+    return CALIBRATED if inner == "attack" else CALIBRATED_LOGISTIC.replace(sharpness=10)
+
+
 @pytest.mark.parametrize("inner", ["attack", "interval"])
 @pytest.mark.parametrize(("norm", "dual"), [(1, torch.inf), (2, 2), ("inf", 1)])
 @pytest.mark.parametrize(
     ("loss", "progress"),
-    [(losses.RhoMargin(2), None), (losses.Logistic(), 0.0), (lambda t: (-t).exp(), None), (None, 1.0)],
+    [
+        (losses.RhoMargin(2), None),
+        (losses.Logistic(), 0.0),
+        (lambda t: (-t).exp(), None),
+        (None, 0.98),
+        (None, None),
+    ],
 )
 def test_on_a_linear_model_it_is_the_closed_form(loss, progress, norm, dual, inner):
     (x, y), model = data(), nn.Linear(4, 1)
     value = AdversarialLoss(Threat(0.2, norm), loss, inner)(model, x, y, progress)
-    truth = (loss or CALIBRATED)((2 * y - 1) * model(x)[:, 0] - 0.2 * model.weight.norm(dual)).mean()
+    truth = (loss or last_loss(inner, progress))(
+        (2 * y - 1) * model(x)[:, 0] - 0.2 * model.weight.norm(dual)
+    ).mean()
     torch.testing.assert_close(value, truth)
     torch.testing.assert_close(*(torch.autograd.grad(v, model.weight)[0] for v in (value, truth)))
 
 
-def test_the_default_goes_from_cross_entropy_to_a_calibrated_loss():
+def test_the_default_starts_on_cross_entropy():
     (x, y), model = data(3), network(3)
     plain = AdversarialLoss(Threat(0), losses.Logistic(), reduction="none")(model, x, y)
     torch.testing.assert_close(plain * np.log(2), F.cross_entropy(model(x), y, reduction="none"))
     torch.testing.assert_close(
         AdversarialLoss(Threat(9), inner="interval")(model, x, y, 0), F.cross_entropy(model(x), y)
     )
-    assert theory.audit(CALIBRATED, theory.Networks(), 0.1).calibrated
+
+
+@pytest.mark.parametrize(("inner", "progress"), [("attack", 0.98), ("interval", 0.98), ("attack", None)])
+def test_the_default_ends_on_a_calibrated_loss(inner, progress):
+    assert theory.audit(last_loss(inner, progress), theory.AllFunctions(), 0.1).calibrated
+    # Where both labels are equally likely a score of 0 is wrong for both, and so must not be best.
+    model, criterion = nn.Linear(1, 1, bias=False), AdversarialLoss(Threat(0), inner=inner, reduction="none")
+    model.weight.data.fill_(1)
+    scores = torch.linspace(0, 2, 201)[:, None]
+    risks = sum(criterion(model, scores, torch.full((201,), label), progress) for label in (0, 1))
+    assert risks.min() < risks[0] - 0.05
+
+
+def test_the_estimator_ends_on_the_calibrated_loss_that_it_reports(monkeypatch):
+    stages, objective = [], Stage.objective
+    monkeypatch.setattr(
+        Stage, "objective", lambda stage, worst: stages.append(stage) or objective(stage, worst)
+    )
+    model = RobustMLPClassifier(Threat(0.1), steps=20, random_state=0).fit(*blobs(60, 2))
+    margins = torch.stack([torch.linspace(-2, 2, 9), torch.full((9,), torch.inf)], dim=1)
+    for stage in stages[-4:]:
+        torch.testing.assert_close(objective(stage, margins), model.loss_(margins[:, 0]))
+        assert stage.radius == 1
+    assert theory.audit(model.loss_, theory.AllFunctions(), 0.1).calibrated
+
+
+@pytest.mark.parametrize(("weight", "grows"), [(1.0, True), (-1.0, False)])
+def test_the_radius_overshoots_only_where_the_training_rows_are_proved(weight, grows):
+    model, x, y = nn.Linear(1, 1, bias=False), torch.tensor([[0.3], [-0.3]]), torch.tensor([1, 0])
+    model.weight.data.fill_(weight)
+    criterion = AdversarialLoss(Threat(0.1), inner="interval")
+    with torch.no_grad():
+        validated = [criterion(model, x, y, 0.8) for _ in range(3)]
+    trained = [criterion(model, x, y, 0.8) for _ in range(20)]
+    assert validated[-1] == trained[0] and bool(trained[-1] > trained[0]) == grows
+    torch.testing.assert_close(
+        criterion(model, x, y, 1.0), last_loss("interval", 1)(torch.tensor(0.3 * weight - 0.1))
+    )
 
 
 def test_the_default_ends_on_the_documented_objective_for_several_classes():
@@ -61,8 +114,8 @@ def test_the_default_ends_on_the_documented_objective_for_several_classes():
 @pytest.mark.parametrize("inner", ["attack", "interval"])
 @pytest.mark.parametrize("scheduled", [True, False])
 @pytest.mark.parametrize(("classes", "outputs"), [(2, 1), (5, 5)])
-def test_the_default_does_not_collapse(classes, outputs, scheduled, inner):
-    (x, y), model, threat = data(classes), network(outputs), Threat(0.1)
+def test_the_default_does_not_collapse(classes, outputs, scheduled, inner, device):
+    (x, y), model, threat = data(classes), network(outputs).to(device), Threat(0.1)
     model[-1].bias.data[0] = 12  # every row of all but one class starts far wrong
     criterion, optimizer = AdversarialLoss(threat, inner=inner), torch.optim.Adam(model.parameters(), 0.03)
     for step in range(150):
@@ -96,6 +149,14 @@ def test_worst_case_input(norm):
     assert F.cross_entropy(model(moved), y) > F.cross_entropy(model(x), y) + 0.01
 
 
+@pytest.mark.parametrize("norm", [1, 2, "inf"])
+@pytest.mark.parametrize(("radius", "move"), [(0.04, 0), (0.1, 0.0625)])
+def test_rounding_takes_no_worst_case_input_outside_the_radius(radius, move, norm, device):
+    model, x = nn.Linear(1, 1).to(device), torch.full((2, 1), 1e6, device=device)
+    moved = worst_case_input(model, x, torch.tensor([0, 1]), Threat(radius, norm))
+    assert moved.dtype == x.dtype and moved.device == x.device and (moved - x).abs().eq(move).all()
+
+
 @pytest.mark.parametrize(
     ("arguments", "cause"),
     [
@@ -115,7 +176,7 @@ WORKER = """
 import torch, torch.distributed as dist
 from rhobust import Threat
 from rhobust.torch import AdversarialLoss
-from tests.torch.test_training import data, network
+from tests.network.test_training import data, network
 
 dist.init_process_group("gloo")
 (x, y), own = data(3), slice(dist.get_rank(), None, 2)

@@ -8,6 +8,13 @@ from rhobust._utils.arrays import Array, namespace
 from rhobust.threat.ball import best_move, dual_exponent, norm
 from rhobust.threat.region import Region
 
+#: The largest dual exponent that bounds work with. Higher powers overflow, and a smaller one only widens a bound.
+_LARGEST_EXPONENT = 8
+#: Keeps the gradient of a root finite at 0.
+_TINY = 1e-30
+#: Takes δ from the surface of a ball to inside it, whichever way its norm was rounded.
+_INSIDE = 1 - 1e-15
+
 
 @dataclass(frozen=True, eq=False)
 class Neighbourhood:
@@ -42,12 +49,17 @@ class Neighbourhood:
     def take(self, rows: Array) -> "Neighbourhood":
         return replace(self, x=self.x[rows], low=self.low[rows], high=self.high[rows])
 
+    def widened(self, factor: float) -> "Neighbourhood":
+        """The same box in a larger ball."""
+        return replace(self, radius=factor * self.radius)
+
     @property
     def is_box(self) -> bool:
         """Whether the box says all."""
         return self.region.p == math.inf or not self.radius
 
     def inputs(self, delta: Array) -> Array:
+        """The inputs for δ, which rounding may take a little outside the threat."""
         return self.x + self.scale * delta
 
     def best(self, gradient: Array) -> Array:
@@ -56,8 +68,8 @@ class Neighbourhood:
 
     def ball_extent(self, powered: Callable[[float], Array]) -> Array:
         """How far the ball lets linear outputs move, given ``powered``: q ↦ Σⱼ |wⱼ·scaleⱼ|^q for each."""
-        q = min(dual_exponent(self.region.p), 8)  # a smaller q only widens it
-        return self.radius * (powered(q) + 1e-30) ** (1 / q)
+        q = min(dual_exponent(self.region.p), _LARGEST_EXPONENT)
+        return self.radius * (powered(q) + _TINY) ** (1 / q)
 
     def start(self, corner: Array) -> Array:
         """The δ towards a corner of the cube, given as signs."""
@@ -66,10 +78,13 @@ class Neighbourhood:
     def advance(self, delta: Array, gradient: Array, size: float) -> Array:
         """One step up the gradient. A size of 1 leads from anywhere to the best point for a linear function."""
         if self.is_box:
-            return (delta + (2 * size * self.radius) * namespace(delta).sign(gradient)).clip(
-                self.low, self.high
-            )
+            step = (2 * size * self.radius) * namespace(delta).sign(gradient)
+            return (delta + step).clip(self.low, self.high)
         return self._fitted(delta + size * (self.best(gradient) - delta))
+
+    def largest_changes(self, delta: Array) -> Array:
+        """Of a δ in the box, as many of the largest entries as an ℓ1 ball has room for."""
+        return best_move(delta, self.radius, 1, abs(delta), abs(delta))
 
     def _fitted(self, delta: Array) -> Array:
         """δ moved to the surface of the ball, and then into the box."""
@@ -84,7 +99,7 @@ class Neighbourhood:
         delta = delta.clip(self.low, self.high)
         if not self.is_box:
             length = norm(delta, self.region.p)[..., None]
-            delta = delta * xp.where(length > self.radius, self.radius / length * (1 - 1e-15), 1.0)
+            delta = delta * xp.where(length > self.radius, self.radius / length * _INSIDE, 1.0)
         return rounded_move(self.x, self.scale * delta, self.region.low, self.region.high, dtype)
 
 

@@ -1,20 +1,21 @@
 """Adversarial training for your own loop."""
 
-from collections.abc import Callable
-
 import torch
 from torch import Tensor, nn
 
 from rhobust._utils.errors import InputError
-from rhobust.losses import Loss
 from rhobust.models.base import UnreadableError
+from rhobust.models.network import schedule
 from rhobust.models.network.attack import training_attack
 from rhobust.models.network.bounds import margin_bounds
 from rhobust.models.network.reading.live import LiveGraph
-from rhobust.models.network.schedule import Stage, check_loss
+from rhobust.models.network.schedule import MarginLoss, Overshoot, Stage, check_loss
 from rhobust.models.network.scores import Scorer, class_labels, placement, probing, rival_margins, unwrapped
 from rhobust.threat import Threat
-from rhobust.threat.steps import Neighbourhood, rounded_move
+from rhobust.threat.steps import Neighbourhood
+
+#: Progress may pass 1 by this much, through rounding.
+_PROGRESS_SLACK = 1e-6
 
 
 class AdversarialLoss(nn.Module):
@@ -26,19 +27,21 @@ class AdversarialLoss(nn.Module):
 
     Args:
         threat: any continuous threat, resolved. Its ``attackers`` are class indices.
-        loss: None leads from cross-entropy to ``CALIBRATED`` as ``progress`` goes from 0
-            to 1. Otherwise a non-increasing loss, or any function of a tensor of margins, used alone.
-            ``losses.Logistic()`` is cross-entropy training, in bits.
+        loss: None leads from cross-entropy to a calibrated loss as ``progress`` goes from 0 to 1: to
+            ``CALIBRATED`` on an attack, and to ``CALIBRATED_LOGISTIC`` on intervals. Without ``progress`` it is
+            ``CALIBRATED_LOGISTIC`` throughout. Otherwise a non-increasing loss, or any function of a tensor of
+            margins, used alone. ``losses.Logistic()`` is cross-entropy training, in bits.
         inner: the worst case comes from an "attack", or from "interval" bounds, which train for certificates.
         steps: of the attack.
         reduction: "mean", "sum" or "none".
-        warmup: whether a given loss, too, starts from cross-entropy and a growing radius.
+        warmup: whether a given loss, too, starts from cross-entropy and a growing radius. Without
+            ``progress`` it then stays halfway between the two.
     """
 
     def __init__(
         self,
         threat: Threat,
-        loss: Loss | Callable[[Tensor], Tensor] | None = None,
+        loss: MarginLoss | None = None,
         inner: str = "attack",
         steps: int = 5,
         reduction: str = "mean",
@@ -54,32 +57,49 @@ class AdversarialLoss(nn.Module):
         self.threat, self.loss, self.inner, self.steps = threat, loss, inner, steps
         self.reduction, self.warmup = reduction, warmup
         self._calls = 0
-        self._subjects: dict[tuple, _Subject] = {}
+        self._subjects: dict[tuple[nn.Module, torch.Size], _Subject] = {}
 
     def forward(self, model: nn.Module, x: Tensor, y: Tensor, progress: float | None = None) -> Tensor:
         """The loss on a batch. ``progress`` is the share of training that is done."""
-        if progress is not None and not 0 <= progress <= 1 + 1e-6:
+        if progress is not None and not 0 <= progress <= 1 + _PROGRESS_SLACK:
             raise InputError(f"progress must be between 0 and 1, such as step / total_steps, not {progress}.")
-        key = (model, tuple(x.shape[1:]))
+        key = (model, x.shape[1:])
         if key not in self._subjects:
             self._subjects = {key: _Subject(model, x, self.threat)}
-        subject, self._calls = self._subjects[key], self._calls + 1
+        self._calls += 1
+        stage = self._stage(None if progress is None else float(progress))
+        losses = self._on_attack if self.inner == "attack" else self._on_bounds
+        values = losses(self._subjects[key], x, y, stage)
+        if self.reduction == "none":
+            return values
+        return values.mean() if self.reduction == "mean" else values.sum()
+
+    def _stage(self, progress: float | None) -> Stage:
         attacked = self.inner == "attack"
-        stage = Stage.at(progress, self.loss, self.warmup, 0.15 if attacked else 0.4, attacked)
+        if self.loss is not None:
+            ramp = schedule.ATTACK_RAMP if attacked else schedule.BOUNDS_RAMP
+            return schedule.towards(self.loss, progress if self.warmup else 1.0, ramp)
+        if progress is None:
+            return schedule.unscheduled()
+        return schedule.on_attacks(progress) if attacked else schedule.on_bounds(progress)
+
+    def _on_attack(self, subject: "_Subject", x: Tensor, y: Tensor, stage: Stage) -> Tensor:
         around, labels = subject.batch(x, y, stage.radius)
-        if not attacked:
-            values = stage.worst_case(subject.bounded(around, labels))
-        else:
-            inputs = subject.attacked(around, labels, self.steps, self._calls, stage.sharpness)
-            if stage.clean:  # one pass for both, as DistributedDataParallel and batch norm prefer
-                scores = subject.score(torch.cat([inputs, around.x.to(inputs.dtype)]))
-                worst, clean = rival_margins(scores, labels.repeat(2)).chunk(2)
-                values = stage.worst_case(worst) + stage.as_it_stands(clean)
-            else:
-                values = stage.worst_case(rival_margins(subject.score(inputs), labels))
-        return (
-            values.mean() if self.reduction == "mean" else values.sum() if self.reduction == "sum" else values
-        )
+        inputs = around.inputs(subject.attack(around, labels, self.steps, self._calls, stage.sharpness))
+        if not stage.needs_clean:
+            return stage.objective(rival_margins(subject.score(inputs), labels))
+        # One pass for both, as DistributedDataParallel and batch norm prefer.
+        scores = subject.score(torch.cat([inputs, around.x]))
+        return stage.objective(*rival_margins(scores, labels.repeat(2)).chunk(2))
+
+    def _on_bounds(self, subject: "_Subject", x: Tensor, y: Tensor, stage: Stage) -> Tensor:
+        around, labels = subject.batch(x, y, stage.radius * (1 + stage.overshoot * subject.overshoot.extra))
+        # Even where its weight is 0, this pass keeps up batch norm's statistics and DistributedDataParallel's hooks.
+        scores = subject.score(around.x)
+        worst = subject.bounds(around, labels) + 0 * scores
+        if stage.overshoot and worst.requires_grad:  # a batch for validation has no say
+            subject.overshoot.update(worst)
+        return stage.objective(worst, rival_margins(scores, labels))
 
 
 def worst_case_input(
@@ -87,15 +107,16 @@ def worst_case_input(
 ) -> Tensor:
     """Inputs near ``x`` with a high cross-entropy, detached, for people who write their whole objective.
 
-    Without a ``seed``, the random start is drawn from Torch's global random state.
+    They have the model's type, and are rounded towards ``x``. Without a ``seed``, the random start is drawn
+    from Torch's global random state.
     """
     _check(threat, steps)
-    subject, seed = _Subject(model, x, threat), int(torch.randint(2**31, ())) if seed is None else seed
+    seed = int(torch.randint(2**31, ())) if seed is None else seed
+    subject = _Subject(model, x, threat)
     around, labels = subject.batch(x, y, 1.0)
-    inputs = subject.attacked(around, labels, steps, seed)
-    return rounded_move(
-        around.x, inputs - around.x, around.region.low, around.region.high, inputs.dtype
-    ).reshape(x.shape)
+    delta = subject.attack(around, labels, steps, seed)
+    exact = Neighbourhood.around(x.detach().cpu().double().reshape(len(x), -1), around.region)
+    return exact.allowed_inputs(delta.cpu().double(), subject.dtype).to(delta.device).reshape(x.shape)
 
 
 def _check(threat: Threat, steps: int) -> None:
@@ -108,24 +129,28 @@ def _check(threat: Threat, steps: int) -> None:
 
 
 class _Subject:
-    """A model under a threat, with all that stays the same from batch to batch."""
+    """A model under a threat, with all that lasts from batch to batch.
+
+    Attributes:
+        dtype: the type in which the model took its latest batch.
+    """
 
     def __init__(self, model: nn.Module, x: Tensor, threat: Threat) -> None:
         self._inner, self._shape = unwrapped(model), tuple(x.shape[1:])
         self._region = threat.region(self._shape or 1)
         self._live: LiveGraph | None = None
-        self.score, self._probe = Scorer(model, self._shape), Scorer(self._inner, self._shape)
+        self._scorer, self._inner_scorer = Scorer(model, self._shape), Scorer(self._inner, self._shape)
+        place = placement(self._inner, x)
+        self.dtype, self.overshoot = place["dtype"], Overshoot()
         with probing(self._inner), torch.no_grad():
-            self._classes = self._probe(x[:1].to(**placement(self._inner, x))).shape[1]
-        self._movers = (
-            None if threat.attackers is None else torch.as_tensor(threat.movers(range(self._classes)))
-        )
+            self._classes = self._inner_scorer(x[:1].to(**place)).shape[1]
+        self._movers = None if threat.attackers is None else torch.tensor(threat.movers(range(self._classes)))
 
     def batch(self, x: Tensor, y: Tensor, share: float) -> tuple[Neighbourhood, Tensor]:
         """The rows' neighbourhood and their labels, checked and placed where the model is."""
         place = placement(self._inner, x)
-        self._dtype, device = place["dtype"], place["device"]
-        rows = x.detach().to(device, torch.promote_types(self._dtype, torch.float32)).reshape(len(x), -1)
+        self.dtype, device = place["dtype"], place["device"]
+        rows = x.detach().to(device, torch.promote_types(self.dtype, torch.float32)).reshape(len(x), -1)
         labels = class_labels(torch.as_tensor(y).to(device), len(x), self._classes)
         moves = None if self._movers is None else self._movers.to(device)[labels]
         around = Neighbourhood.around(rows, self._region, moves, share)
@@ -133,26 +158,28 @@ class _Subject:
             self._region.check(rows.cpu().numpy())
         return around, labels
 
-    def attacked(
+    def score(self, rows: Tensor) -> Tensor:
+        """A pass through the model as the user gave it, in its own modes."""
+        return self._scorer(rows.to(self.dtype))
+
+    def attack(
         self, around: Neighbourhood, labels: Tensor, steps: int, seed: int, sharpness: float = 1
     ) -> Tensor:
-        """The attack's inputs, found in evaluation mode and outside DistributedDataParallel."""
+        """The attack's δ, found in evaluation mode and outside DistributedDataParallel."""
+
+        def score(rows: Tensor) -> Tensor:
+            return self._inner_scorer(rows.to(self.dtype))
+
         with probing(self._inner):
             own = nn.functional.one_hot(labels, self._classes).to(around.x.dtype)
-            inputs = training_attack(
-                lambda rows: self._probe(rows.to(self._dtype)), around, own, steps, seed, sharpness
-            )
-        return inputs.to(self._dtype)
+            return training_attack(score, around, own, steps, seed, sharpness)
 
-    def bounded(self, around: Neighbourhood, labels: Tensor) -> Tensor:
+    def bounds(self, around: Neighbourhood, labels: Tensor) -> Tensor:
         """Lower bounds on the margins, by intervals."""
-        try:
-            self._live = self._live or LiveGraph(
-                self._inner, around.x.reshape(-1, *self._shape).to(self._dtype)
-            )
-        except UnreadableError as error:
-            raise InputError(f"There are no interval bounds: {error}. Use inner='attack'.") from None
-        # A pass through the model itself keeps up batch norm's statistics and DistributedDataParallel's hooks.
-        clean = self.score(around.x.to(self._dtype))
+        if self._live is None:
+            try:
+                self._live = LiveGraph(self._inner, around.x.reshape(-1, *self._shape).to(self.dtype))
+            except UnreadableError as error:
+                raise InputError(f"There are no interval bounds: {error}. Use inner='attack'.") from None
         with torch.autocast(around.x.device.type, enabled=False):
-            return margin_bounds(self._live.graph(), around, labels) + 0 * clean
+            return margin_bounds(self._live.graph(), around, labels)

@@ -1,85 +1,148 @@
-"""The training loop of ``RobustMLPClassifier``."""
+"""The training loop of ``RobustMLPClassifier``.
+
+Intervals are tight where each unit reads few inputs. So most first units start as a threshold on one feature,
+and weights shrink towards exact zeros, the more so the fewer rows there are.
+"""
 
 import math
 from dataclasses import replace
 from itertools import pairwise
-from typing import Any
 
 import numpy as np
 import torch
 from torch import Tensor
 from torch.optim.adamw import adamw
 
-from rhobust._utils.arrays import Array, column_moments
-from rhobust.estimators import Training
+from rhobust._utils.arrays import Array
+from rhobust._utils.standardising import Standardiser
 from rhobust.losses import Loss
+from rhobust.models.network import schedule
 from rhobust.models.network.bounds import margin_bounds
 from rhobust.models.network.graph import dense_graph
-from rhobust.models.network.schedule import Stage
+from rhobust.models.training import Training
 from rhobust.threat.steps import Neighbourhood
 
+#: Adam's highest rate. On standardised features, and with few steps, a high one does best.
 _RATE = 0.02
-_ADAM: dict[str, Any] = {"beta1": 0.9, "beta2": 0.999, "eps": 1e-8, "weight_decay": 0.0, "fused": True}
-_ADAM |= {"amsgrad": False, "maximize": False}
+#: While Adam's moments settle, the rate starts at this share and rises by so much for each unit of progress.
+_FIRST_RATE_SHARE, _RATE_GROWTH = 0.1, 20
+#: The decay of the weights, for each unit of the rate.
+_WEIGHT_DECAY = 0.05
+#: Each step also takes weights towards 0 by the rate times this number over the number of rows, but by less than
+#: one of Adam's own steps, or else no weight could grow.
+_SHRINKAGE_ROWS, _MOST_SHRINKAGE = 200, 0.7
+#: The share of the first layer's units that start as a threshold on one feature.
+_THRESHOLD_SHARE = 0.75
+#: A later layer's first weights have a deviation of this over their number. Their sizes then add up to about 4,
+#: which is what a layer may widen an interval by.
+_LATER_WEIGHTS = 5
 
 
 def train_on_bounds(
     data: Training, widths: list[int], loss: Loss | None, steps: int, batch_size: int
 ) -> list[tuple[Array, Array]]:
-    """Weights and offsets on the raw features.
-
-    Intervals are tight where each unit reads few inputs. So most first units start as a threshold on one
-    feature, and weights shrink towards exact zeros, the more so the fewer rows there are.
-    """
-    X, region, random, classes = data.X, data.region, data.random, len(data.movers)
-    centre, std = column_moments(X, data.weights)
-    zoom = np.divide(1, np.hypot(std, region.radius * region.scale), out=np.zeros_like(std), where=std > 0)
-    shares = data.weights.cumsum() / data.weights.sum()
-
-    def draw(count: int) -> Array:
-        return np.searchsorted(shares, random.random(count), "right").clip(max=len(X) - 1)
-
-    shrink = min(0.7, 200 / np.count_nonzero(data.weights))
+    """Weights and offsets on the raw features."""
+    batches, classes = _Batches(data), len(data.movers)
+    standardiser = batches.standardiser
+    sizes = [data.X.shape[1], *widths, 1 if classes == 2 else classes]
+    shrinkage = min(_MOST_SHRINKAGE, _SHRINKAGE_ROWS / np.count_nonzero(data.weights))
     with torch.inference_mode(False), torch.enable_grad(), torch.autocast("cpu", enabled=False):
-        sizes = [X.shape[1], *widths, 1 if classes == 2 else classes]
-        tensors = _start(sizes, (X[draw(widths[0])] - centre) * zoom, zoom > 0, random)
-        graph = dense_graph(list(zip(tensors[::2], tensors[1::2], strict=True)))
-        moments = [[torch.zeros_like(tensor) for tensor in tensors] for _ in range(2)]
-        counts = [torch.zeros((), dtype=torch.float32) for _ in tensors]
+        bends = standardiser.apply(data.X[batches.draw(widths[0])])
+        layers = _first_layers(sizes, bends, standardiser.inverse_scale > 0, data.random)
+        graph, optimiser = dense_graph(layers), _SparseAdam(layers, shrinkage)
         for step in range(steps):
-            progress, rows = (step + 1) / steps, draw(batch_size)
-            stage = Stage.at(progress, loss, warmup=True, ramp=0.2, attacked=False)
-            labels = torch.from_numpy(data.labels[rows].astype(int))
-            raw = Neighbourhood.around(
-                X[rows].astype(float), region, data.movers[data.labels[rows]], stage.radius
+            progress = (step + 1) / steps
+            if loss is None:
+                stage = schedule.on_tables(progress)
+            else:
+                stage = schedule.towards(loss, progress, schedule.TABLE_RAMP)
+            margins = margin_bounds(graph, *batches.next(batch_size, stage.radius))
+            warming, cosine = _FIRST_RATE_SHARE + _RATE_GROWTH * progress, math.cos(math.pi * step / steps)
+            optimiser.step(stage.objective(margins).mean(), _RATE * min(warming, (1 + cosine) / 2))
+    first, *later = ((_array(weights), _array(offsets)) for weights, offsets in layers)
+    return [standardiser.fold(*first), *later]
+
+
+class _Batches:
+    """Rows drawn by their weights, in standardised coordinates."""
+
+    def __init__(self, data: Training) -> None:
+        self._data, self._shares = data, data.weights.cumsum() / data.weights.sum()
+        self.standardiser = Standardiser.of(data.X, data.weights, data.region.radius * data.region.scale)
+
+    def draw(self, count: int) -> Array:
+        """The positions of some random rows."""
+        positions = np.searchsorted(self._shares, self._data.random.random(count), "right")
+        return positions.clip(max=len(self._shares) - 1)
+
+    def next(self, count: int, share: float) -> tuple[Neighbourhood, Tensor]:
+        """Some random rows' neighbourhood at a share of the radius, and their labels."""
+        data, rows = self._data, self.draw(count)
+        raw = Neighbourhood.around(
+            data.X[rows].astype(float), data.region, data.movers[data.labels[rows]], share
+        )
+        parts = self.standardiser.apply(raw.x), raw.scale * self.standardiser.inverse_scale, raw.low, raw.high
+        x, scale, low, high = (torch.from_numpy(part.astype(np.float32)) for part in parts)
+        return replace(raw, x=x, scale=scale, low=low, high=high), torch.from_numpy(
+            data.labels[rows].astype(int)
+        )
+
+
+class _SparseAdam:
+    """Adam, with weights that decay and are soft-thresholded. Torch's class would cost seconds of imports."""
+
+    def __init__(self, layers: list[tuple[Tensor, Tensor]], shrinkage: float) -> None:
+        self._weights, self._shrinkage = [weights for weights, _ in layers], shrinkage
+        self._tensors = [tensor for layer in layers for tensor in layer]
+        self._means = [torch.zeros_like(tensor) for tensor in self._tensors]
+        self._squares = [torch.zeros_like(tensor) for tensor in self._tensors]
+        self._counts = [torch.zeros((), dtype=torch.float32, device="cpu") for _ in self._tensors]
+
+    def step(self, objective: Tensor, rate: float) -> None:
+        gradients = list(torch.autograd.grad(objective, self._tensors))
+        with torch.no_grad():
+            adamw(
+                self._tensors,
+                gradients,
+                self._means,
+                self._squares,
+                [],
+                self._counts,
+                fused=True,
+                amsgrad=False,
+                beta1=0.9,
+                beta2=0.999,
+                lr=rate,
+                weight_decay=0.0,
+                eps=1e-8,
+                maximize=False,
             )
-            parts = (raw.x - centre) * zoom, raw.scale * zoom, raw.low, raw.high
-            x, scale, low, high = (torch.from_numpy(part.astype(np.float32)) for part in parts)
-            around = replace(raw, x=x, scale=scale, low=low, high=high)
-            margins = margin_bounds(graph, around, labels)
-            gradients = list(torch.autograd.grad(stage.worst_case(margins).mean(), tensors))
-            rate = _RATE * min(0.1 + 20 * progress, (1 + math.cos(math.pi * step / steps)) / 2)
-            with torch.no_grad():  # the function and not the class, whose first use costs seconds of imports
-                adamw(tensors, gradients, moments[0], moments[1], [], counts, lr=rate, **_ADAM)
-                for weights in tensors[::2]:
-                    weights.copy_(torch.nn.functional.softshrink(weights * (1 - 0.05 * rate), rate * shrink))
-    arrays = [tensor.detach().double().numpy() for tensor in tensors]
-    arrays[0] = arrays[0] * zoom
-    arrays[1] = arrays[1] - arrays[0] @ centre
-    return list(zip(arrays[::2], arrays[1::2], strict=True))
+            for weights in self._weights:
+                decayed = weights * (1 - _WEIGHT_DECAY * rate)
+                weights.copy_(torch.nn.functional.softshrink(decayed, rate * self._shrinkage))
 
 
-def _start(sizes: list[int], rows: Array, usable: Array, random: np.random.Generator) -> list[Tensor]:
-    """Small weights, so that the first intervals are narrow. Each first unit bends at one of ``rows``."""
-    arrays = []
+def _first_layers(
+    sizes: list[int], bends: Array, usable: Array, random: np.random.Generator
+) -> list[tuple[Tensor, Tensor]]:
+    """Small weights, so that the first intervals are narrow. Each first unit bends at one row of ``bends``."""
+    layers = []
     for depth, (inputs, outputs) in enumerate(pairwise(sizes)):
-        weights = random.normal(size=(outputs, inputs)) * (5 if depth else 1) / inputs
+        weights = random.normal(size=(outputs, inputs)) * (_LATER_WEIGHTS if depth else 1) / inputs
         offsets = np.zeros(outputs)
         if not depth and usable.any():
-            single = np.arange(3 * outputs // 4)
-            features = np.resize(random.permutation(np.flatnonzero(usable)), len(single))
-            weights[single] = 0
-            weights[single, features] = random.choice([-1, 1], len(single))
-            offsets = -np.vecdot(weights, rows)
-        arrays += [weights, offsets]
-    return [torch.tensor(array, dtype=torch.float32, requires_grad=True) for array in arrays]
+            thresholds = np.arange(int(_THRESHOLD_SHARE * outputs))
+            features = np.resize(random.permutation(np.flatnonzero(usable)), len(thresholds))
+            weights[thresholds] = 0
+            weights[thresholds, features] = random.choice([-1, 1], len(thresholds))
+            offsets = -np.vecdot(weights, bends)
+        layers.append((_parameter(weights), _parameter(offsets)))
+    return layers
+
+
+def _parameter(values: Array) -> Tensor:
+    return torch.tensor(values, dtype=torch.float32, device="cpu", requires_grad=True)
+
+
+def _array(parameter: Tensor) -> Array:
+    return parameter.detach().double().numpy()
