@@ -1,5 +1,6 @@
 """Each library's traps: the snapshot must give the library's own scores, at the edges of its splits too."""
 
+import copy
 import json
 import pickle
 import subprocess
@@ -217,6 +218,7 @@ def test_lightgbm_stops_at_its_best_iteration():
     booster = lightgbm.train(options, parts[0], valid_sets=parts[1:], keep_training_booster=True)
     snapshot = trees.read(trees.adapt(booster, X))
     assert len(snapshot.roots) == booster.best_iteration < booster.num_trees()
+    assert np.array_equal(copy.deepcopy(trees.adapt(booster, X)).predict(X), booster.predict(X) > 0.5)
     assert np.array_equal(snapshot.scores(X)[:, 1], booster.predict(X, raw_score=True))
 
 

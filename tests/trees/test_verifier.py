@@ -18,6 +18,8 @@ from rhobust import RobustBoostingClassifier, Threat
 from rhobust.models import trees
 from rhobust.models.base import Case, Effort, UnreadableError, least_margins
 from rhobust.models.features import FeatureMap, NumberTerm
+from rhobust.models.trees.arithmetic import Arithmetic, Ties
+from rhobust.models.trees.model import TreeEnsemble
 from rhobust.models.trees.verifier import rounds
 from tests.trees.enumeration import HALVES, is_allowed, least_sizes, reachable
 
@@ -166,6 +168,43 @@ def test_sparse_rows_whose_absent_cells_xgboost_takes_for_missing(name):
         check(trees.read(model), predict, sparse.csr_matrix(tested), labels, REGIONS[threat])
 
 
+SETS = {
+    "xgboost categories": lambda: MODELS["xgboost"]().set_params(
+        enable_categorical=True, feature_types=list("cqc" + 8 * "q")
+    ),
+    "xgboost missing 2": lambda: MODELS["xgboost"]().set_params(missing=2),
+    "lightgbm categories": lambda: MODELS["lightgbm"]().set_params(cat_column=[0, 2], min_data_per_group=3),
+    "lightgbm missing 0": lambda: MODELS["lightgbm"]().set_params(zero_as_missing=True),
+    "histogram categories": lambda: MODELS["histogram"]().set_params(categorical_features=[0, 2]),
+}
+
+
+@pytest.mark.filterwarnings("ignore::UserWarning")
+@pytest.mark.parametrize("name", SETS)
+def test_numbers_that_move_across_splits_on_sets(name):
+    model, (X, labels) = SETS[name]().fit(*rows(2, 0)), rows(2, 6, 12)
+    assert trees.read(model).cuts
+    for threat in ("limited box", "l1", "everything"):
+        check(trees.read(model), model.predict, X, labels, REGIONS[threat])
+
+
+def test_moves_that_cost_next_to_nothing():
+    """The least step away from 0, which is 5e-324, changes the side of a split here."""
+    random = np.random.default_rng(0)
+    X = random.integers(0, 2, (400, WIDTH)) * flagged(*NUMBERS) * 1.0
+    y = (X[:, 0] + X[:, 1] + X[:, 2] + random.normal(size=400) > 2).astype(int)
+    model = MODELS["xgboost"]().set_params(max_depth=1, learning_rate=0.1).fit(sparse.csr_matrix(X), y)
+    tested = sparse.csr_matrix(np.unique(X, axis=0))
+    for p in (1, 2):
+        check(
+            trees.read(model),
+            lambda dense: model.predict(sparse.csr_matrix(dense)),
+            tested,
+            model.predict(tested),
+            region(0.7, p),
+        )
+
+
 def test_our_own_booster_equals_enumeration():
     (X, y), (tested, labels) = rows(3, 0), rows(3, 5, 10)
     model = RobustBoostingClassifier(Threat(0.2), max_iter=15, random_state=0).fit(X, y)
@@ -263,3 +302,43 @@ def test_a_threat_that_moves_a_marker_of_the_preprocessing_is_refused():
     snapshot = trees.read(fitted("xgboost", 2)).behind(FeatureMap(WIDTH, terms, None))
     with pytest.raises(UnreadableError, match="missing cells"):
         snapshot.bound(case_of(REGIONS["box"]), Effort())
+
+
+def random_ensemble(random):
+    """Trees that no training would give: paths that contradict themselves, many ties, and sums that round."""
+    count, classes, width = random.integers(1, 14), random.integers(2, 4), random.integers(1, 3)
+    position = np.tile(np.arange(15), count)
+    roots = np.arange(count) * 15
+    feature = np.where(position < 7, random.integers(0, WIDTH, len(position)), -1)
+    threshold = np.where(feature < 3, random.choice(HALVES[2:-3], len(position)), 0.5)
+    sets = np.flatnonzero((feature >= 0) & (feature < 3) & (random.random(len(position)) < 0.3))
+    leaves = random.choice([[-1, 0, 1], [-64, 2.0**-20, 64], np.float32([0.1, 0.2, -0.3])])
+    left = np.repeat(roots, 15) + 2 * position + 1
+    return TreeEnsemble(
+        WIDTH,
+        roots,
+        feature,
+        threshold,
+        left,
+        left + 1,
+        values=random.choice(leaves, (len(position), width)),
+        outputs=random.integers(0, classes - width + 1, count),
+        intercept=np.zeros(classes),
+        missing_left=random.random(len(position)) < 0.5,
+        cuts={node: np.sort(random.choice(HALVES, 3, replace=False)) for node in sets.tolist()},
+        arithmetic=Arithmetic(
+            random.choice([np.float32, np.float64]), ties=random.choice([Ties.FIRST, Ties.LAST])
+        ),
+    )
+
+
+@pytest.mark.parametrize("seed", range(3))
+def test_random_ensembles_equal_enumeration(seed):
+    random = np.random.default_rng(seed)
+    for threat in REGIONS.values():
+        snapshot, X = random_ensemble(random), rows(2, random, 8)[0]
+
+        def predict(inputs, snapshot=snapshot):
+            return snapshot.scores(inputs).argmax(axis=1)
+
+        check(snapshot, predict, X, predict(X), threat)

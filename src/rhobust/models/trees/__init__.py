@@ -33,10 +33,10 @@ _READERS = {
 def adapt(model: object, X: Any) -> "Classifier | None":
     """XGBoost's or LightGBM's ``Booster``, or the path of its model file, as a classifier."""
     if isinstance(model, str | os.PathLike):
-        return _reader("files", "open_model")(model)
+        return _reader("files", "open_model")(model, X)
     for library in ("xgboost", "lightgbm"):
         if isinstance(model, _imported(library, "Booster")):
-            return _reader(library, "BoosterClassifier")(model)
+            return _reader(library, "BoosterClassifier")(model, X)
     return None
 
 

@@ -7,9 +7,6 @@ import numpy as np
 
 from rhobust._utils.arrays import Array
 
-#: Beyond this logit a probability is 1 even in double precision.
-_SATURATED = 37.0
-
 
 def logistic(scores: Array, slope: float = 1.0) -> Array:
     """A booster's probability."""
@@ -64,14 +61,9 @@ class Arithmetic:
         ours = 4 * np.finfo(float).eps * at_worst
         return float(np.max(np.finfo(self.dtype).eps * theirs + ours))
 
-    def thresholded(self, offset: float) -> "Arithmetic":
-        """The arithmetic of a decision that compares a rounded probability with a threshold.
-
-        Near a logit of ``offset``, a step in the probability is a step of up to 2 + exp(offset) in the score.
-        """
-        steps = 2 + np.exp(min(offset, _SATURATED))
-        blur = self.blur + 2 * float(np.finfo(self.dtype).eps * steps)
-        return replace(self, ordered=False, ties=Ties.NEITHER, blur=blur)
+    def shifted(self) -> "Arithmetic":
+        """The arithmetic once the scores have offsets, which a library would not add as part of its sum."""
+        return self if self.ties == Ties.NEITHER else replace(self, ordered=False, ties=Ties.NEITHER)
 
     def untied(self, scores: Array) -> Array:
         """The scores with the winner of each tie raised by the least step, in place."""

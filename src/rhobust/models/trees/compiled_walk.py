@@ -3,23 +3,32 @@
 import numpy as np
 
 from rhobust._utils.arrays import Array
-from rhobust.models.trees.compiling import kernel, subroutine
+from rhobust.models.trees.compiling import inlined, kernel
 
 #: Rows that go down a tree together. Their steps do not wait for each other, so the processor overlaps them.
-_ABREAST = 16
+_ABREAST = 32
 
 
-@subroutine
-def _child(nodes: Array, cuts: Array, at: int, x: float) -> int:
-    node = nodes[at]
-    left = x <= node.threshold
-    if node.end_cut > node.first_cut:
-        left = True
-        for cut in range(node.first_cut, node.end_cut):
-            left ^= cuts[cut] < x
-    if np.isnan(x):
-        return node.if_missing
-    return node.left * left + node.right * (not left)  # no branch: its outcome could not be foreseen
+@inlined
+def _step(block: Array, reached: Array, nodes: Array, cuts: Array, plain: bool) -> bool:
+    """Take each row of the block one level down, and say whether any is not yet at a leaf.
+
+    ``plain`` says that there is no missing value and no split on a set. The compiler then drops those tests, and
+    no branch is left whose outcome could not be foreseen.
+    """
+    inner = 0
+    for i in range(len(block)):
+        node = nodes[reached[i]]
+        x = block[i, node.feature]
+        left = x <= node.threshold
+        if not plain and node.end_cut > node.first_cut:
+            left = True
+            for cut in range(node.first_cut, node.end_cut):
+                left ^= cuts[cut] < x
+        child = node.left * left + node.right * (not left)
+        reached[i] = child if plain or not np.isnan(x) else node.if_missing
+        inner |= node.goes_on
+    return inner != 0
 
 
 @kernel
@@ -32,22 +41,23 @@ def add_leaves(
     outputs: Array,
     values: Array,
     single: bool,
+    plain: bool,
 ) -> None:
     """Add each row's leaves to its ``sums``, tree by tree, and round to float32 at each step if ``single``."""
     reached = np.empty(_ABREAST, np.uint32)
-    for start in range(0, len(features), _ABREAST):
-        count = min(_ABREAST, len(features) - start)
-        for tree in range(len(roots)):
-            for i in range(count):
+    for tree in range(len(roots)):
+        for start in range(0, len(features), _ABREAST):
+            block, totals = features[start : start + _ABREAST], sums[start : start + _ABREAST]
+            for i in range(len(block)):
                 reached[i] = roots[tree]
-            moving = True
-            while moving:
-                moving = False
-                for i in range(count):
-                    at = reached[i]
-                    reached[i] = _child(nodes, cuts, at, features[start + i, nodes[at].feature])
-                    moving |= nodes[reached[i]].left != reached[i]
+            if plain:
+                while _step(block, reached, nodes, cuts, np.bool_(True)):
+                    pass
+            else:
+                while _step(block, reached, nodes, cuts, np.bool_(False)):
+                    pass
             for k in range(values.shape[1]):
-                for i in range(count):
-                    total = sums[start + i, outputs[tree] + k] + values[reached[i], k]
-                    sums[start + i, outputs[tree] + k] = np.float32(total) if single else total
+                column = np.uint64(outputs[tree] + k)
+                for i in range(len(block)):
+                    total = totals[i, column] + values[reached[i], k]
+                    totals[i, column] = np.float32(total) if single else total

@@ -16,6 +16,8 @@ from rhobust.models.trees.pullback import pulled_back, with_missing_range
 from rhobust.models.trees.sources import Sources
 from rhobust.models.trees.walk import Walk
 
+#: Far above any real score, and far below where a sum would overflow.
+_LARGEST_VALUE = 1e100
 _STORED = {
     "roots": int,
     "feature": int,
@@ -102,10 +104,8 @@ class TreeEnsemble(Snapshot):
         return pulled_back(self._given(features.sparse), features.terms, features.width)
 
     def shifted(self, offsets: Array) -> "TreeEnsemble":
-        if not np.any(offsets):
-            return self
         intercept = self.intercept + offsets * self.arithmetic.divisor
-        return replace(self, intercept=intercept, arithmetic=self.arithmetic.thresholded(np.ptp(offsets)))
+        return replace(self, intercept=intercept, arithmetic=self.arithmetic.shifted())
 
     def _given(self, sparse: bool) -> "TreeEnsemble":
         """The ensemble that treats dense rows as this one treats them when they come in that form."""
@@ -186,6 +186,8 @@ class TreeEnsemble(Snapshot):
             raise ValueError("a tree adds to a class that does not exist")
         if self.n_features < 1 or np.any((self.feature < -1) | (self.feature >= self.n_features)):
             raise ValueError("a node splits on a feature that does not exist")
+        if max(abs(self.values).max(initial=0), abs(self.intercept).max()) > _LARGEST_VALUE:
+            raise ValueError("their values are too large to add up")
 
     def _check_links(self) -> None:
         """A walk from a root ends if no node has two parents and no root has any."""

@@ -13,13 +13,20 @@ if TYPE_CHECKING:
 
 #: Up to this many rows × trees, NumPy has the scores before Numba would have loaded.
 NUMPY_WALKS = 2_000_000
+#: So many cells stay in the processor's cache beside a tree while each tree in turn takes them.
+_CACHED_CELLS = 1 << 15
 _COMPILED = "rhobust.models.trees.compiled_walk"
 #: A leaf is its own child. ``first_cut`` and ``end_cut`` are equal for a split on a threshold.
+#: ``goes_on`` says whether either child is not a leaf.
 _NODE = np.dtype(
     [
         ("threshold", "f8"),
-        *((name, "u4") for name in ("feature", "left", "right", "if_missing", "first_cut", "end_cut")),
-    ]
+        *(
+            (name, "u4")
+            for name in ("feature", "left", "right", "if_missing", "first_cut", "end_cut", "goes_on")
+        ),
+    ],
+    align=True,
 )
 
 
@@ -37,6 +44,7 @@ class Walk:
         self.nodes["left"] = np.where(leaf, own, ensemble.left)
         self.nodes["right"] = np.where(leaf, own, ensemble.right)
         self.nodes["if_missing"] = np.where(ensemble.missing_left, self.nodes["left"], self.nodes["right"])
+        self.nodes["goes_on"] = ~(leaf[self.nodes["left"]] & leaf[self.nodes["right"]])
         counts = np.array([len(cuts) for cuts in ensemble.cuts.values()], dtype=int)
         self.nodes["end_cut"][list(ensemble.cuts)] = counts.cumsum()
         self.nodes["first_cut"][list(ensemble.cuts)] = counts.cumsum() - counts
@@ -65,8 +73,9 @@ class Walk:
         from rhobust.models.trees.compiled_walk import add_leaves
 
         trees = (self.nodes, self.cuts, self.roots, self.outputs, self.values, self.arithmetic.replays_single)
-        for rows in chunks(X.shape[0], len(self.sources.column)):
-            add_leaves(self.sources.gather(X[rows]), sums[rows], *trees)
+        for rows in chunks(X.shape[0], len(self.sources.column), _CACHED_CELLS):
+            features = self.sources.gather(X[rows])
+            add_leaves(features, sums[rows], *trees, not (len(self.cuts) or np.isnan(features).any()))
 
     def add_leaves(self, X: Matrix, sums: Array) -> None:
         """Add each row's leaves to its sums, with NumPy."""

@@ -5,6 +5,7 @@ import re
 from importlib import import_module
 from importlib.util import find_spec
 from pathlib import Path
+from typing import Any
 
 from rhobust._utils.errors import InputError
 from rhobust.models.base import Classifier
@@ -19,8 +20,8 @@ _PICKLE = re.compile(rb"\x80[\x02-\x05]")
 _PICKLE_SUFFIXES = (".pkl", ".pickle", ".joblib")
 
 
-def open_model(name: str | os.PathLike) -> Classifier | None:
-    """The classifier in a file, or None if the file is not of either library."""
+def open_model(name: str | os.PathLike, X: Any) -> Classifier | None:
+    """The classifier in a file, for rows like ``X``, or None if the file is not of either library."""
     path = Path(name)
     if not path.is_file():
         return None
@@ -28,7 +29,7 @@ def open_model(name: str | os.PathLike) -> Classifier | None:
         head = file.read(_HEAD)
     for library, start in _LIBRARIES.items():
         if start.match(head):
-            return _load(library, path)
+            return _load(library, path, X)
     if _PICKLE.match(head) or path.suffix.lower() in _PICKLE_SUFFIXES:
         raise InputError(
             f"{path} is a pickle, which can run any code, so rhobust does not open it. Save the model with "
@@ -37,7 +38,7 @@ def open_model(name: str | os.PathLike) -> Classifier | None:
     return None
 
 
-def _load(library: str, path: Path) -> Classifier:
+def _load(library: str, path: Path, X: Any) -> Classifier:
     package = library.lower()
     if find_spec(package) is None:
         raise InputError(
@@ -45,7 +46,7 @@ def _load(library: str, path: Path) -> Classifier:
         )
     reader = import_module(f"{__package__}.{package}")
     try:
-        return reader.BoosterClassifier.load(path.read_bytes())
+        return reader.BoosterClassifier.load(path.read_bytes(), X)
     except InputError:
         raise
     except Exception as error:  # LightGBM's own error has no narrower parent

@@ -1,5 +1,6 @@
 """LightGBM's classifiers and boosters, read from the text that they save."""
 
+from contextlib import suppress
 from dataclasses import replace
 from functools import partial
 from typing import Any
@@ -13,7 +14,7 @@ from rhobust.models.base import UnreadableError, runs_as
 from rhobust.models.trees.arithmetic import Arithmetic, Ties, logistic
 from rhobust.models.trees.model import TreeEnsemble
 from rhobust.models.trees.pullback import before, toggled, with_missing_range
-from rhobust.models.trees.readers.bare import BareBooster
+from rhobust.models.trees.readers.bare import BareBooster, spelled_as_in
 from rhobust.models.trees.readers.nodes import Tree, booster_outputs, end_to_end, set_bits
 
 _OBJECTIVES = ("binary", "cross_entropy", "multiclass", "multiclassova")
@@ -28,26 +29,32 @@ _MOST_BLUR = 1e-3
 class BoosterClassifier(BareBooster):
     """A bare ``Booster``, which stops at its best iteration."""
 
-    def __init__(self, booster: lightgbm.Booster) -> None:
-        self.booster = booster
-        header = _fields(booster.model_to_string(num_iteration=1).partition("\nTree=")[0])
+    def __init__(self, booster: lightgbm.Booster, X: Any) -> None:
+        self.booster, self.rounds = booster, booster.best_iteration  # which a copy of the booster forgets
+        text = booster.model_to_string(num_iteration=1)
+        header = _fields(text.partition("\nTree=")[0])
         objective = header.get("objective", "custom").split()[0]
         if objective not in _OBJECTIVES:
             raise InputError(f"This LightGBM model is not a classifier: its objective is {objective}.")
         names = booster.feature_name()
         unnamed = names == [f"Column_{i}" for i in range(len(names))]
-        super().__init__(int(header["num_class"]), len(names), None if unnamed else names)
+        categories = None
+        with suppress(UnreadableError):
+            categories = _categories(booster, text)
+        super().__init__(
+            int(header["num_class"]), len(names), None if unnamed else spelled_as_in(X, names), categories
+        )
 
     @classmethod
-    def load(cls, content: bytes) -> "BoosterClassifier":
+    def load(cls, content: bytes, X: Any) -> "BoosterClassifier":
         """The model in a file. LightGBM ends the process on one that is cut short or has Windows's line ends."""
         text = content.decode().replace("\r\n", "\n")
         if "\nend of trees" not in text:
             raise ValueError("it is cut short")
-        return cls(lightgbm.Booster(model_str=text))
+        return cls(lightgbm.Booster(model_str=text), X)
 
     def _outputs(self, X: Any) -> Array:
-        return self.booster.predict(X)
+        return self.booster.predict(X, num_iteration=self.rounds)
 
 
 def read_booster(model: BoosterClassifier) -> TreeEnsemble:
@@ -148,12 +155,12 @@ def _blur(slope: float, height: float) -> float:
     return blur
 
 
-def _categories(booster: lightgbm.Booster, ending: str) -> dict[int, list[Any]] | None:
+def _categories(booster: lightgbm.Booster, text: str) -> dict[int, list[Any]] | None:
     """LightGBM keeps the categories of a DataFrame's columns in order, but not which columns they were."""
     lists = booster.pandas_categorical
     if not lists:
         return None
-    named = ending.partition("[categorical_feature: ")[2].partition("]")[0]
+    named = text.partition("[categorical_feature: ")[2].partition("]")[0]
     features = sorted(int(feature) for feature in named.split(",") if feature.isdigit())
     if len(features) != len(lists):
         raise UnreadableError(

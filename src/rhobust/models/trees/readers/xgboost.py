@@ -1,6 +1,7 @@
 """XGBoost's classifiers and boosters, read from the JSON that they save."""
 
 import json
+from contextlib import suppress
 from dataclasses import replace
 from functools import partial
 from itertools import pairwise
@@ -15,7 +16,7 @@ from rhobust.models.base import UnreadableError, runs_as
 from rhobust.models.trees.arithmetic import Arithmetic, Ties, logistic
 from rhobust.models.trees.model import TreeEnsemble
 from rhobust.models.trees.pullback import toggled, with_missing_range
-from rhobust.models.trees.readers.bare import BareBooster
+from rhobust.models.trees.readers.bare import BareBooster, spelled_as_in
 from rhobust.models.trees.readers.nodes import Tree, end_to_end, float32_at_most, float32_below
 
 _LOGISTIC = ("binary:logistic", "reg:logistic")
@@ -28,21 +29,26 @@ _BLUR = 4 * float(np.finfo(np.float32).eps)
 class BoosterClassifier(BareBooster):
     """A bare ``Booster`` that uses its first ``rounds`` rounds, or all for 0, as ``Booster.predict`` does."""
 
-    def __init__(self, booster: xgboost.Booster, rounds: int = 0) -> None:
+    def __init__(self, booster: xgboost.Booster, X: Any, rounds: int = 0) -> None:
         self.booster, self.rounds = booster, rounds
         learner = json.loads(booster.save_config())["learner"]
         self.objective = learner["objective"]["name"]
         if self.objective not in _OBJECTIVES:
             raise InputError(f"This XGBoost model is not a classifier: its objective is {self.objective}.")
         classes = int(learner["learner_model_param"]["num_class"])
-        super().__init__(classes, booster.num_features(), booster.feature_names)
+        names = booster.feature_names and spelled_as_in(X, booster.feature_names)
+        categories = None
+        if "c" in (booster.feature_types or ()):
+            with suppress(UnreadableError):
+                categories = _categories(_model(_saved(booster)))
+        super().__init__(classes, booster.num_features(), names, categories)
 
     @classmethod
-    def load(cls, content: bytes) -> "BoosterClassifier":
+    def load(cls, content: bytes, X: Any) -> "BoosterClassifier":
         """The model in a file. One that ``XGBClassifier`` saved stops at its best round, as that class does."""
         booster = xgboost.Booster(model_file=bytearray(content))
         best = booster.attr("best_iteration") if booster.attr("scikit_learn") else None
-        return cls(booster, 0 if best is None else int(best) + 1)
+        return cls(booster, X, 0 if best is None else int(best) + 1)
 
     def _outputs(self, X: Any) -> Array:
         named = hasattr(X, "columns") and self.booster.feature_names is not None
@@ -69,10 +75,10 @@ def read_wrapper(model: xgboost.XGBClassifier) -> TreeEnsemble:
 def _read(booster: xgboost.Booster, rounds: int) -> TreeEnsemble:
     if not runs_as(booster, xgboost.Booster):
         raise UnreadableError(f"this {type(booster).__name__} replaces a method of Booster")
-    learner = json.loads(booster.save_raw("json"))["learner"]
+    learner = _saved(booster)
     objective, algorithm = learner["objective"]["name"], learner["gradient_booster"]
     _check(learner)
-    model = algorithm.get("gbtree", algorithm)["model"]
+    model = _model(learner)
     count = model["iteration_indptr"][rounds or -1]
     if not count:
         raise UnreadableError("it has no trees")
@@ -96,6 +102,16 @@ def _read(booster: xgboost.Booster, rounds: int) -> TreeEnsemble:
     blur = _BLUR if objective in (*_LOGISTIC, *_SOFTMAX) else 0.0
     arithmetic = Arithmetic(np.float32, ordered=on_cpu and not dropped, ties=Ties.FIRST, blur=blur)
     return replace(ensemble, arithmetic=arithmetic)
+
+
+def _saved(booster: xgboost.Booster) -> dict[str, Any]:
+    return json.loads(booster.save_raw("json"))["learner"]
+
+
+def _model(learner: dict[str, Any]) -> dict[str, Any]:
+    """The trees and what goes with them, which dart keeps one level down."""
+    algorithm = learner["gradient_booster"]
+    return algorithm.get("gbtree", algorithm)["model"]
 
 
 def _check(learner: dict[str, Any]) -> None:

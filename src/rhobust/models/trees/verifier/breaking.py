@@ -5,7 +5,7 @@ import numpy as np
 from rhobust._utils.arrays import Array, chunks
 from rhobust.models.base import Case, Effort, Found
 from rhobust.models.trees.model import TreeEnsemble
-from rhobust.models.trees.verifier.margins import confirmed, start
+from rhobust.models.trees.verifier.margins import as_batch, confirmed, load_kernels
 from rhobust.models.trees.verifier.moves import DIALS
 from rhobust.models.trees.verifier.problem import Problem
 from rhobust.models.trees.verifier.rounds import Rounds, default_work
@@ -23,7 +23,9 @@ _SHARE_OF_WORK = 0.25
 
 def breaking_sizes(ensemble: TreeEnsemble, case: Case, with_inputs: bool) -> tuple[Array, Found | None]:
     """Each row's least breaking strength or, if the work runs out, a lower one; and the nearest inputs found."""
-    problem, batch, clean = start(ensemble, case, progress=None, nearest=True)
+    problem = Problem(ensemble, case.region, case.X, nearest=True)
+    load_kernels(ensemble, problem, case.X, progress=None)
+    batch, clean = as_batch(ensemble, case)
     dial = DIALS.index(case.region.dial)
     brackets = _Brackets(_farthest(problem, case), getattr(case.region, case.region.dial), dial > 0)
     values = np.empty((len(clean), len(problem.moves.scale)))

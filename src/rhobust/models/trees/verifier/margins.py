@@ -1,5 +1,8 @@
 """Bounds on each row's worst margin, and the inputs that break rows."""
 
+import time
+from dataclasses import replace
+
 import numpy as np
 
 from rhobust._utils.arrays import Array, Matrix
@@ -8,37 +11,42 @@ from rhobust.models.trees.compiling import compiling
 from rhobust.models.trees.model import TreeEnsemble
 from rhobust.models.trees.verifier.moves import DIALS
 from rhobust.models.trees.verifier.problem import Batch, Problem
-from rhobust.models.trees.verifier.rounds import Rounds, default_work, rankings
+from rhobust.models.trees.verifier.rounds import Rounds, default_work
 
 
-def start(
-    ensemble: TreeEnsemble, case: Case, progress: bool | None, nearest: bool
-) -> tuple[Problem, Batch, Array]:
-    """The problem, the rows with the strength of the attacker on each, and their margins as they stand."""
-    problem, first = Problem(ensemble, case.region, case.X, nearest), case.X[:1]
-    classes = np.arange(len(ensemble.intercept))[None]
-    with compiling("the tree verifier", progress):  # here, and not in each worker
-        ensemble.walk.add_leaves_compiled(first, np.zeros(classes.shape))
-        problem.decide(Batch(first, classes, np.zeros((1, len(DIALS)))), 0)
+def load_kernels(ensemble: TreeEnsemble, problem: Problem, X: Matrix, progress: bool | None) -> float:
+    """Compile or load the kernels here, and not in each worker. Return the seconds that it took."""
+    started, classes = time.monotonic(), np.arange(len(ensemble.intercept))[None]
+    with compiling("the tree verifier", progress):
+        ensemble.walk.add_leaves_compiled(X[:1], np.zeros(classes.shape))
+        problem.decide(Batch(X[:1], classes, np.zeros((1, len(DIALS)))), 0)
+    return time.monotonic() - started
+
+
+def as_batch(ensemble: TreeEnsemble, case: Case) -> tuple[Batch, Array]:
+    """The rows with their rivals and the strength of the attacker on each, and their margins as they stand."""
     scores = ensemble.scores(case.X)
+    own = np.arange(scores.shape[1]) == case.labels[:, None]
+    rankings = np.argsort(np.where(own, -np.inf, -scores), axis=1, kind="stable")
     strengths = np.outer(case.movers[case.labels], [float(getattr(case.region, dial)) for dial in DIALS])
-    return (
-        problem,
-        Batch(case.X, rankings(scores, case.labels), strengths),
-        least_margins(scores, case.labels),
-    )
+    return Batch(case.X, rankings, strengths), least_margins(scores, case.labels)
 
 
 def confirmed(ensemble: TreeEnsemble, case: Case, rows: Array, inputs: Matrix) -> tuple[Found, Array]:
     """The inputs that mislead, with their margins. Others come from a cell too narrow to hold a float32."""
     margins = least_margins(ensemble.scores(inputs), case.labels[rows]) if len(rows) else np.empty(0)
-    misleading = np.flatnonzero(margins <= 0)
-    return Found(rows[misleading], inputs[misleading]), margins[misleading]
+    tie = 0.0 if ensemble.arithmetic.ordered else ensemble.rounding(inputs)
+    misleading = np.flatnonzero(margins <= tie)
+    return Found(rows[misleading], inputs[misleading]), margins[misleading].clip(max=0)
 
 
 def bound_margins(ensemble: TreeEnsemble, case: Case, effort: Effort) -> MarginBounds:
-    """Decide each row, as far as the effort allows."""
-    problem, batch, clean = start(ensemble, case, effort.progress, nearest=False)
+    """Decide each row, as far as the effort allows. Compiling does not count against a deadline."""
+    problem = Problem(ensemble, case.region, case.X, nearest=False)
+    waited = load_kernels(ensemble, problem, case.X, effort.progress)
+    if effort.deadline is not None:
+        effort = replace(effort, deadline=effort.deadline + waited)
+    batch, clean = as_batch(ensemble, case)
     search = Rounds(problem, batch, effort, default_work(len(clean))).run()
     upper = np.where(search.upper > 0, np.minimum(search.upper, clean), clean)
     rows = np.flatnonzero(search.broken & (clean > 0))

@@ -8,6 +8,8 @@ from rhobust.models.trees.verifier.layout import Forest, Space
 
 #: The weight of distance in a state's ``effort``: too small to outweigh a real difference in cost.
 _NEARNESS = 1e-9
+#: A smaller share of the ball costs nothing. Products with it, and quotients by it, could leave the floats' range.
+_FREE = 1e-15
 
 
 @subroutine
@@ -52,6 +54,7 @@ def _add_states(forest: Forest, space: Space, v: int, ranges: Array, radius: flo
             distance = max(ends.low - ranges[mode, 0], ranges[mode, 0] - ends.high) / variable.scale
             distance = distance / radius if distance > 0 else 0.0
             share = distance**rules.p if forest.ball[-1] and distance else 0.0
+            share = share if share > _FREE else 0.0
             affordable = True
             for r in range(len(space.spare)):
                 space.cost[state, r] = forest.fees[mode, r] + forest.ball[r] * share

@@ -147,7 +147,7 @@ def _pick(space: Space, rate: float) -> tuple[float, float]:
         v = space.live[i]
         variable, best, pick = space.variables[v], -np.inf, np.int64(space.variables[v].start)
         for state in range(variable.start, variable.stop):
-            worth = states[state].gain - rate * space.cost[state, -1]
+            worth = states[state].gain - rate * (space.cost[state, -1] - space.least[v, -1])
             if worth > best or (worth == best and states[state].effort < states[pick].effort):
                 best, pick = worth, state
         variable.pick = pick

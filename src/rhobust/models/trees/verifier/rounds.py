@@ -96,13 +96,9 @@ class Rounds:
         shown = shown if self.effort.progress is None else self.effort.progress
         queue: Iterator[Array] = iter(parts)
         if shown:
-            queue = iter(track(parts, f"Verifying {rows:,} rows", console=console, transient=True))
+            queue = iter(
+                track(parts, f"Verifying {rows:,} rows", console=console, transient=console.is_terminal)
+            )
         in_time = takewhile(lambda _: self.effort.seconds_left > 0, queue)
         workers = Parallel(self.effort.n_jobs, prefer="threads", pre_dispatch="n_jobs", batch_size=1)
         return workers(delayed(self.problem.decide)(self.batch.take(part), work) for part in in_time)
-
-
-def rankings(scores: Array, labels: Array) -> Array:
-    """Each row's label, and then the other classes by falling score."""
-    own = np.arange(scores.shape[1]) == labels[:, None]
-    return np.argsort(np.where(own, -np.inf, -scores), axis=1, kind="stable")

@@ -108,7 +108,7 @@ def _replay(forest: Forest, space: Space, label: int, rival: int, at_pick: bool)
     """The library's own verdict on the label's least leaves against the rival's greatest.
 
     The leaves are those at the picked states, or else all within reach. Rounded addition is monotone, so if the
-    label wins with these, it wins with any of them.
+    label wins with these, it wins with any of them. A sum that cannot be replayed counts as a tie that is lost.
     """
     rules, own, other = forest.rules[0], forest.intercept[label], forest.intercept[rival]
     exact = not rules.single and own * _GRID % 1 == 0 and other * _GRID % 1 == 0
@@ -129,12 +129,11 @@ def _replay(forest: Forest, space: Space, label: int, rival: int, at_pick: bool)
         )
     space.tally[0].work += space.tally[0].leaves
     if not (rules.ordered or exact):
-        return _UNKNOWN
+        return _WRONG if at_pick else _UNKNOWN
     margin = own / rules.divisor - other / rules.divisor
     if rules.ties * (label - rival) > 0:
         return _RIGHT if margin >= 0 else _WRONG if margin < -rules.blur else _UNKNOWN
-    blur = rules.blur if rules.ties == 0 else 0.0
-    return _RIGHT if margin > rules.blur else _WRONG if margin <= -blur else _UNKNOWN
+    return _RIGHT if margin > rules.blur else _WRONG if margin <= 0 else _UNKNOWN
 
 
 @subroutine
