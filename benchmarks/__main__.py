@@ -8,7 +8,7 @@ from pathlib import Path
 import pandas as pd
 from matplotlib.figure import Figure
 
-from benchmarks import boosting, errors, networks, speed, trees, verification
+from benchmarks import boosting, decisions, errors, networks, speed, trees, verification
 from rhobust.reporting.style import BLUE, GREY, ORANGE, save, tidy
 
 BENCHMARKS = {
@@ -17,6 +17,7 @@ BENCHMARKS = {
         *(errors.tables, errors.mnist_pairs, errors.several_classes, errors.spam, errors.table_networks),
         *(networks.training, networks.epoch, networks.evaluation),
         *(verification.vnncomp, verification.vnncomp_resnet, verification.time_limits),
+        *(decisions.false_alarms, decisions.auto, decisions.wild_files),
         trees.tree_verification,
         *(boosting.boosted_tables, boosting.boosted_tables_l2, boosting.boosted_mnist),
         *(boosting.boosted_classes, boosting.boosting_fit),

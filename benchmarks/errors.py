@@ -11,7 +11,6 @@ from sklearn.model_selection import StratifiedKFold, train_test_split
 import rhobust
 from benchmarks import data
 from rhobust import RobustLinearClassifier, Threat, evaluate, losses
-from rhobust.workflow.choice import choose
 
 THREATS = [Threat(r) for r in (0.02, 0.05, 0.1)] + [Threat(r, 2) for r in (0.05, 0.1, 0.2)]
 
@@ -35,8 +34,7 @@ def _networks(threat, X, y, X_test, y_test) -> dict[str, float]:
         "linear": RobustLinearClassifier(threat, random_state=0),
         "mlp": rhobust.RobustMLPClassifier(threat, random_state=0),
     }
-    errors = {name: _error(model.fit(X, y), X_test, y_test) for name, model in models.items()}
-    return errors | {"auto": errors[choose(models["linear"], X, y)[0]]}
+    return {name: _error(model.fit(X, y), X_test, y_test) for name, model in models.items()}
 
 
 def _suite(folder: Path, threats: list[Threat], judge) -> pd.DataFrame:

@@ -26,6 +26,7 @@ if TYPE_CHECKING:
     from rhobust.threat import Threat as Threat
     from rhobust.workflow.comparison import compare as compare
     from rhobust.workflow.radii import sweep as sweep
+    from rhobust.workflow.reasons import explain as explain
 
 __version__ = "0.1.0"
 
@@ -48,6 +49,7 @@ __getattr__, __dir__ = lazy_names(
         "models.trees.estimator": ["RobustBoostingClassifier"],
         "workflow.comparison": ["compare"],
         "workflow.radii": ["sweep"],
+        "workflow.reasons": ["explain"],
     },
 )
 

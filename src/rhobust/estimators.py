@@ -1,7 +1,6 @@
 """What the estimators of all families share: reading training data, thresholds, labels and probabilities."""
 
 import warnings
-from contextlib import suppress
 from copy import copy
 from dataclasses import asdict
 from typing import Any, Self
@@ -95,8 +94,7 @@ class RobustClassifier(ClassifierMixin, BaseEstimator):
             offsets = np.zeros(len(weights))
         else:
             weights, offsets = self._fit_for_rate(self.max_false_alarms, data, weights, groups)
-        with suppress(NotImplementedError):
-            self._probabilities = DeferredProbabilities(trial, data, weights, offsets, self.snapshot)
+        self._probabilities = DeferredProbabilities(trial, data, weights, offsets, self.snapshot)
         return self
 
     def _trial(self, data: Training) -> Snapshot:

@@ -1,5 +1,4 @@
 import io
-import json
 import subprocess
 import sys
 from html.parser import HTMLParser
@@ -7,30 +6,6 @@ from html.parser import HTMLParser
 import numpy as np
 import pandas as pd
 import pytest
-
-from rhobust.cli import main
-from tests.oracles import blobs
-
-
-@pytest.fixture
-def run(monkeypatch, capfd, tmp_path):
-    monkeypatch.chdir(tmp_path)
-    monkeypatch.setattr("warnings.showwarning", None)  # main replaces it
-    X, y = blobs(240, 3)
-    table = pd.DataFrame({"amount": X[:, 0] * 1000, "age": X[:, 1] + 40, "<script>": X[:, 2]})
-    table["job"], table["label"] = np.where(X[:, 2] > 0, "[bold]cook", "smith"), np.array(["01", "=2+2"])[y]
-    table.to_csv("loans.csv", index=False)
-
-    def command(line, status=0):
-        monkeypatch.setattr(sys, "argv", ["rhobust", *line.split()])
-        with pytest.raises(SystemExit) as ended:
-            main()
-        out, err = capfd.readouterr()
-        assert ended.value.code == status, err
-        return err if status else json.loads(out) if "--json" in line else out
-
-    return command
-
 
 FIT = "fit loans.csv --target label --radius 2%"
 

@@ -1,24 +1,32 @@
-from dataclasses import replace
-
 import numpy as np
 import pandas as pd
+import polars as pl
 import pytest
 from scipy import sparse
+from sklearn.ensemble import HistGradientBoostingClassifier
+from sklearn.linear_model import LogisticRegression
+from sklearn.neighbors import KNeighborsClassifier
+from sklearn.pipeline import make_pipeline
+from sklearn.preprocessing import MaxAbsScaler, MinMaxScaler
 
-from rhobust import Threat, compare, error_floor, evaluate
-from rhobust.workflow.assessment import sample_floor
-from rhobust.workflow.insight import Insight
-from rhobust.workflow.split import held_out
+from rhobust import (
+    InputError,
+    RobustLinearClassifier,
+    TableClassifier,
+    Threat,
+    compare,
+    error_floor,
+    evaluate,
+    sweep,
+)
+from rhobust.workflow.baselines import logistic_regression
+from rhobust.workflow.floors import sample_floor
 from tests.oracles import blobs, fixed_model
 
 
-@pytest.mark.parametrize("form", [np.asarray, sparse.csr_array, pd.DataFrame])
-def test_identical_rows_stay_on_one_side(form):
-    random = np.random.default_rng(0)
-    X, labels = random.integers(6, size=(600, 3)).astype(float), random.integers(2, size=600)
-    out = held_out(form(X), labels, 0.25, random)
-    assert not set(map(tuple, X[out])) & set(map(tuple, X[~out]))
-    assert out.mean() == pytest.approx(0.25, abs=0.02)
+def frame(rows=600, **options):
+    X, y = blobs(rows, 3, **options)
+    return pd.DataFrame(X, columns=["a", "b", "c"]), np.array(["good", "bad"])[y]
 
 
 def test_the_figures_are_the_saved_models_own():
@@ -28,46 +36,105 @@ def test_the_figures_are_the_saved_models_own():
     assert evaluate(result.model, X[result.test], y[result.test]).to_dict() == result.report.to_dict()
     assert result.baselines["majority"].certified_error == 0.5
     assert result.floor.error <= min(report.certified_error for report in result.reports.values())
-    assert "all 800 rows" in compare(X, y, Threat(0.2), refit=True).model.fitted_on_
+    assert "all 800 rows" in compare(X, y, Threat(0.2), model="linear", refit=True).model.fitted_on_
 
 
-def test_the_verdict_is_honest():
-    X, y = blobs(2000)
-    result = compare(X, y, Threat(0.2))
-    poor = evaluate(fixed_model([1, 0, 0, 0], 3), X[result.test], y[result.test], Threat(0.2))
-    assert "does not win" in " ".join(replace(result, report=poor).verdict)
-    assert "below that of the best baseline" in " ".join(
-        replace(result, baselines={"majority": poor}).verdict
+@pytest.mark.parametrize(("form", "scaler"), [(np.asarray, MinMaxScaler), (sparse.csr_array, MaxAbsScaler)])
+@pytest.mark.parametrize("classes", [2, 3])
+def test_the_ordinary_baseline_is_scikit_learns_pipeline(form, scaler, classes):
+    X, y = blobs(300, classes=classes)
+    X, weights = form((X - X.min(axis=0) + (form is np.asarray) * 50) * [1, 10, 1e3, 1e-3]), 1.0 + y
+    pipeline = make_pipeline(scaler(), LogisticRegression(max_iter=1000))
+    pipeline.fit(X, y, logisticregression__sample_weight=weights)
+    np.testing.assert_allclose(
+        logistic_regression(X, y, weights).decision_function(X), pipeline.decision_function(X), atol=1e-6
     )
-    assert "of no use" in " ".join(compare(X, y, Threat(20)).verdict)
 
 
-def test_the_verdict_names_a_class_that_is_mostly_lost():
-    X, y = blobs(2000)
-    result = compare(X, y, Threat(0.01))
-    assert "weakest" not in " ".join(result.verdict)
-    always_one = evaluate(fixed_model([0, 0, 0, 0], 1), X[result.test], y[result.test], Threat(0.01))
-    assert "class, 0, it is provably right on only 0.0%" in replace(result, report=always_one).verdict[1]
+def test_baselines_meet_at_one_rate_and_the_unforgeable_one_cannot_be_attacked():
+    X, y = frame(2400, spread=1.5)
+    threat = Threat(0.5, frozen=["c"], attackers=["bad"])
+    own = LogisticRegression().fit(X[["a", "c"]], y == "bad")
+    result = compare(
+        X, y, threat, model="linear", max_false_alarms=0.1, baseline=own, baseline_classes=["good", "bad"]
+    )
+    assert list(result.baselines) == ["own", "convex", "ordinary", "boosting", "unforgeable", "majority"]
+    rate = max(result.report.sides["honest"].clean_error, result.operating_point.allowed)
+    for name, report in result.baselines.items():
+        assert (0 if name == "majority" else rate - 0.02) <= report.sides["honest"].clean_error <= rate
+    unforgeable = result.baselines["unforgeable"]
+    assert unforgeable.clean_error == unforgeable.robust_error
+
+    held, bad = X.iloc[result.test], y[result.test] == "bad"
+    scores = own.decision_function(held[["a", "c"]])
+    cut = np.sort(scores[~bad])[-1 - int(rate * np.sum(~bad) + 1e-9)]
+    through = np.mean(scores[bad] - 0.5 * abs(own.coef_[0, 0]) <= cut)
+    assert result.baselines["own"].sides["attackers"].robust_error == pytest.approx(through)
 
 
-def test_auto_takes_a_network_only_where_it_is_better():
-    X = np.random.default_rng(0).uniform(-1, 1, (1500, 2))
-    assert compare(X, X[:, 0] * X[:, 1] > 0, Threat(0.02), model="auto").kind == "mlp"
-    assert compare(X + np.sign(X[:, :1]), X[:, 0] > 0, Threat(0.02), model="auto").kind == "linear"
+def test_an_unfitted_baseline_is_fitted_on_the_training_rows_alone():
+    X, y = frame(200)
+    result = compare(X, y, Threat(0.1), model="linear", baseline=KNeighborsClassifier(1))
+    alone = KNeighborsClassifier(1).fit(X.iloc[result.train], y[result.train])
+    own = result.baselines["own"]
+    assert own.clean_error == pytest.approx(1 - alone.score(X.iloc[result.test], y[result.test]))
+    assert own.certified_error is None and any("Of your own model" in note for note in result.notes)
+
+
+def test_boosting_is_among_the_baselines():
+    X, y = blobs(600)
+    result = compare(X, y, Threat(0.2), model="linear")
+    usual = HistGradientBoostingClassifier(l2_regularization=1).fit(X[result.train], y[result.train])
+    np.testing.assert_array_equal(result.baselines["boosting"].predictions, usual.predict(X[result.test]))
+
+
+def test_auto_takes_trees_only_where_they_are_better():
+    X = np.random.default_rng(0).uniform(-1, 1, (900, 2))
+    ring = compare(X, abs(X[:, 0]) > 0.5, Threat(0.02), random_state=None)
+    assert ring.kind == "trees" and any(note.startswith("Chose trees") for note in ring.notes)
+    assert compare(X + np.sign(X[:, :1]), X[:, 0] > 0, Threat(0.02)).kind == "linear"
+
+
+def test_auto_chooses_on_the_training_rows_alone():
+    X, y = blobs(400)
+    choices = [
+        compare(X[:300], y[:300], Threat(0.2), test=(X[300:], labels)).choice
+        for labels in (y[300:], 1 - y[300:])
+    ]
+    assert choices[0] == choices[1] and choices[0].rows == 300
+
+
+def test_polars_and_durations_give_the_figures_of_plain_numbers():
+    X, y = frame(200)
+    X["c"], X["kind"] = X.c.round(), np.where(X.a > 0, "x", "y")
+    forms = [X, pl.from_pandas(X), X.assign(c=pd.to_timedelta(X.c, unit="D"))]
+    figures = [compare(form, pl.Series(y), Threat(0.1), model="linear").report.to_dict() for form in forms]
+    assert figures[0] == figures[1] == figures[2]
+
+
+def test_a_group_or_time_column_steers_the_split_and_is_no_feature():
+    X, y = frame(300)
+    X["who"], X["when"] = np.arange(300) // 6, pd.date_range("2024-01-01", periods=300)[::-1]
+    by_group = compare(X.drop(columns="when"), y, Threat(0.1), model="linear", group="who")
+    assert not set(X.who[by_group.train]) & set(X.who[by_group.test])
+    by_time = compare(X.drop(columns="who"), y, Threat(0.1), model="linear", time="when")
+    assert by_time.test.tolist() == list(range(75))
+    assert by_group.features == by_time.features == ["a", "b", "c"]
+    with pytest.raises(InputError, match="Did you mean 'who'"):
+        compare(X, y, group="whoo")
+
+
+def test_sweep_takes_a_table_classifier_and_turns_flips():
+    X, y = frame(150)
+    bare = RobustLinearClassifier(Threat(0.1), random_state=0)
+    pd.testing.assert_frame_equal(
+        sweep(TableClassifier(bare), pl.from_pandas(X), y, [0, 1]), sweep(bare, X, y, [0, 1])
+    )
+    errors = sweep(bare.set_params(threat=Threat(flips=1)), X > X.median(), y, [0, 3]).certified_error
+    assert errors[0] < 0.3 < errors[3]
 
 
 def test_the_floor_of_many_rows_is_a_lower_bound():
-    X, y = blobs(40_000, 3)
+    X, y = blobs(20_000, 3)
     floor = sample_floor(evaluate(fixed_model([1, 1, 1]), X, y, Threat(0.02)))
     assert not floor.tight and 0 < floor.error <= error_floor(X, y, Threat(0.02)).error
-
-
-def test_an_attacker_leans_on_the_heavy_weights():
-    X, y = blobs(800)
-    result = compare(X, y, Threat(0.2))
-    weights, insight = abs(result.model.coef_[0]), Insight(result)
-    assert insight.leaned_on == pytest.approx(
-        {str(j): w for j, w in enumerate(weights / weights.sum()) if w >= 0.001}
-    )
-    radii, errors = insight.curves["rhobust"]
-    assert errors[radii == 0.2] == result.report.certified_error

@@ -31,7 +31,7 @@ def floor(
         from rhobust.evaluation.floor import error_floor
         from rhobust.io.tables import read_table
         from rhobust.io.threats import build_threat
-        from rhobust.workflow.threat_table import allowances, sentence
+        from rhobust.reporting.threats import named
 
         step("Reading")
         table = read_table(data, target, ignore=ignore or (), text=text or (), **vars(reading))
@@ -51,6 +51,5 @@ def floor(
             f"{len(lines):,} separate pairs of rows can be made the same but are labelled differently. The first:",
             [("line", "label", "line", "label"), *((str(a), x, str(b), z) for (a, b), (x, z) in shown)],
         )
-    texts = [name for name, kind in table.source.kinds.items() if kind == "text"]
-    print_threat(sentence(threat), allowances(threat, table.region(threat), table.names, texts))
+    print_threat(threat, named(found.translation.allowances(), table.names))
     say(*(f"Note: {note}" for note in table.notes))

@@ -6,13 +6,23 @@ import os
 from collections.abc import Callable
 from dataclasses import dataclass, is_dataclass
 from pathlib import Path
-from typing import Annotated, Any
+from typing import TYPE_CHECKING, Annotated, Any
 
 from typer import Argument, Option
 
 from rhobust._utils.errors import InputError, number
+from rhobust.cli.output import Json
 
-Data = Annotated[Path, Argument(help="A CSV, TSV, Excel, Parquet or svmlight file.", show_default=False)]
+if TYPE_CHECKING:
+    from rhobust.io.dataset import Table
+
+Data = Annotated[
+    Path,
+    Argument(
+        help="CSV, TSV, Excel, Parquet, ARFF, JSON Lines or svmlight, also compressed; - is standard input.",
+        show_default=False,
+    ),
+]
 ModelFile = Annotated[Path, Argument(help="A file that `rhobust fit` wrote.", show_default=False)]
 Target = Annotated[
     str | None, Option(metavar="COLUMN", help="The labels: a name, or a position from 1; -1 is last.")
@@ -21,11 +31,30 @@ Ignore = Annotated[list[str] | None, Option(metavar="COLUMN", help="Leave a colu
 Text = Annotated[
     list[str] | None, Option(metavar="COLUMN", help="Read a column as categories, even if numeric.")
 ]
-ReportFile = Annotated[Path | None, Option(metavar="FILE.html", help="Also write a page for people to read.")]
+Classes = Annotated[
+    str | None,
+    Option(
+        metavar="LABEL,LABEL",
+        help="What another library's model means by its classes 0, 1, … Default: sorted.",
+    ),
+]
 Plain = Annotated[bool, Option("--plain", help="Apply the loss to the score itself, not to its worst case.")]
 Parameters = Annotated[
     list[str] | None, Option("--param", metavar="NAME=VALUE", help="A parameter of the loss.")
 ]
+
+
+@dataclass
+class ShowOptions:
+    """How to show a result."""
+
+    details: Annotated[bool, Option("--details", help="Also print each class's errors and every budget.")] = (
+        False
+    )
+    report: Annotated[
+        Path | None, Option(metavar="FILE.html", help="Also write a page for people to read.")
+    ] = None
+    json: Json = False
 
 
 @dataclass
@@ -110,6 +139,22 @@ def pairs(texts: list[str] | None, example: str) -> dict[str, str]:
         if "=" not in text:
             raise InputError(f"Cannot read {text!r}. Write it like {example}.")
     return {name.strip(): value for name, _, value in (text.rpartition("=") for text in texts or ())}
+
+
+def share(text: str | None, option: str) -> float | None:
+    """A rate that was typed as 5% or as 0.05."""
+    if text is None:
+        return None
+    digits = text.strip().removesuffix("%")
+    value = round(number(digits, option) / (100 if digits != text.strip() else 1), 15)
+    if not 0 <= value <= 1:
+        raise InputError(f"{option} takes a share, such as 5% or 0.05, not {text}.")
+    return value
+
+
+def labels(text: str | None, table: "Table") -> list[Any] | None:
+    """The labels that --classes lists, as the table spells them."""
+    return None if text is None else [table.label(name.strip()) for name in text.split(",")]
 
 
 def loss_from(text: str, parameters: list[str] | None) -> Any:

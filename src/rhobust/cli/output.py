@@ -13,6 +13,11 @@ if TYPE_CHECKING:
     from rich.console import Console
 
 Json = Annotated[bool, typer.Option("--json", help="Print one JSON object and nothing else.")]
+#: Output to a file or a pipe is laid out for this many characters a line.
+PIPE_WIDTH = 120
+COLUMN_GAP = 3
+#: In a log, steps are shown only once the work has taken this many seconds.
+QUIET_SECONDS = 5
 
 
 def console(stderr: bool = False) -> "Console":
@@ -21,7 +26,7 @@ def console(stderr: bool = False) -> "Console":
 
     screen = Console(stderr=stderr, markup=False, highlight=False, emoji=False)
     if not screen.is_terminal:
-        screen.width = 120
+        screen.width = PIPE_WIDTH
     return screen
 
 
@@ -33,7 +38,13 @@ def progress() -> Iterator[Callable[[str], None]]:
         with screen.status("Starting") as status:
             yield status.update
     else:
-        yield lambda step: screen.print(f"{step}…") if time.monotonic() - start > 5 else None
+        yield lambda step: screen.print(f"{step}…") if time.monotonic() - start > QUIET_SECONDS else None
+
+
+def fits(lines: Sequence[Sequence[str]]) -> bool:
+    """Whether a table's lines fit the screen's width without folding. Its header may fold."""
+    widths = [max(map(len, column)) for column in zip(*lines[1:], strict=True)]
+    return sum(widths) + COLUMN_GAP * (len(widths) - 1) <= console().width
 
 
 def print_table(title: str, lines: Sequence[Sequence[str]]) -> None:

@@ -7,7 +7,6 @@ from typing import Annotated
 from typer import Option
 
 from rhobust.cli import options as opt
-from rhobust.cli.output import say
 
 
 @opt.grouped
@@ -15,6 +14,17 @@ def predict(
     model: opt.ModelFile,
     data: opt.Data,
     *,
+    keep: Annotated[
+        list[str] | None,
+        Option(metavar="COLUMN", help="Copy a column, such as an identifier, to the output."),
+    ] = None,
+    probabilities: Annotated[
+        bool,
+        Option("--probabilities", help="Add each class's chance, for rows that no attacker has changed."),
+    ] = False,
+    explain: Annotated[
+        bool, Option("--explain", help="Add the three columns that decided each row.")
+    ] = False,
     scores: Annotated[bool, Option("--scores", help="Add scores. They are not probabilities.")] = False,
     out: Annotated[
         Path | None, Option(metavar="FILE.csv", help="Write here, not to standard output.")
@@ -25,14 +35,20 @@ def predict(
     opt.check_outputs([out], [model, data])
     from rhobust._utils.atomic import write_atomically
     from rhobust.io.models import load_model, source_of
-    from rhobust.io.predictions import predictions_csv, unseen_categories
+    from rhobust.io.predictions import prediction_columns, to_csv
     from rhobust.io.tables import read_table
 
     fitted = load_model(model)
-    table = read_table(data, like=source_of(fitted), labelled=False, **vars(reading))
+    table = read_table(data, like=source_of(fitted), labelled=False, keep=keep or (), **vars(reading))
     X = table.features_for(fitted)
-    content = predictions_csv(fitted, X, scores).encode()
-    say(*(f"Note: {note}" for note in [*table.notes, *unseen_categories(fitted, X)]), stderr=True)
+    columns = [*table.kept.items(), *prediction_columns(fitted, X, scores, probabilities).items()]
+    if explain:
+        from rhobust.reporting.rows import reason_columns
+
+        columns += reason_columns(fitted, X, table.names).items()
+    content = to_csv(columns)
+    for note in table.notes:
+        print(f"Note: {note}", file=sys.stderr)
     if out:
         write_atomically(out, content)
     else:

@@ -22,6 +22,12 @@ class Errors:
         """The certified error. None where there is no proof, since an attack alone gives only a lower bound."""
         return self.certified_error
 
+    @property
+    def figure(self) -> float:
+        """The most that is known: the certified error, or else the attacked one, or else the clean one."""
+        known = (self.certified_error, self.attacked_error, self.clean_error)
+        return next(error for error in known if error is not None)
+
     def interval(self, of: str = "robust", confidence: float = 0.95) -> tuple[float, float]:
         """Clopper and Pearson's interval for the "clean" or "robust" error on new rows like these.
 

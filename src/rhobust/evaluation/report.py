@@ -10,7 +10,7 @@ import numpy as np
 import pandas as pd
 from joblib import Parallel, delayed
 
-from rhobust._utils.arrays import Array, frozen
+from rhobust._utils.arrays import Array, Matrix, frozen
 from rhobust._utils.errors import InputError
 from rhobust._utils.text_tables import as_html, as_plain_text, tagged
 from rhobust.evaluation.figures import Errors
@@ -81,7 +81,7 @@ class Report:
         try:
             return replace(self, _trial=replace(trial, subject=trial.subject.detached()))
         except Exception:  # copying runs the user's code, which may raise anything
-            _ = self.one_lie, self.predictions, self._found
+            _ = self.one_lie, self.predictions, self.found
             return self
 
     def figures_only(self) -> "Report":
@@ -213,6 +213,20 @@ class Report:
         subject = self._kept.subject
         return subject.scores(subject.rows.encoded(X))
 
+    def matrix_scores(self, inputs: Matrix) -> Array:
+        """The same for rows of the matrix."""
+        return self._kept.subject.scores(inputs)
+
+    def decide(self, inputs: Found) -> Array:
+        """The model's own answer to each input, as a position among ``classes``."""
+        return self._kept.subject.decide(inputs.rows, inputs.inputs)
+
+    def relabelled(self, classes: Array, labels: Array) -> "Report":
+        """The same evaluation with other names for the model's classes and any it lacks, and other labels."""
+        trial = self._kept
+        subject = replace(trial.subject, all_classes=classes, labels=frozen(labels))
+        return Report.of(subject, self.threat, trial.request)
+
     def under(self, threat: Threat, **options: Any) -> "Report":
         """The same model and rows under another threat, and with other options of ``evaluate`` if any are given."""
         trial = self._kept
@@ -231,7 +245,8 @@ class Report:
     # The inputs that break it
 
     @cached_property
-    def _found(self) -> Found:
+    def found(self) -> Found:
+        """The inputs that break rows which are right as they stand, as rows of the matrix."""
         if self.margins.found is not None:
             return self.margins.found
         return make_inputs(self._kept.subject, self.case, np.flatnonzero(self._broken & ~self.wrong))
@@ -239,11 +254,11 @@ class Report:
     @property
     def adversarial_examples(self) -> Any:
         """X with each broken row replaced by an allowed input that the model gets wrong or ties on."""
-        return self._kept.subject.shown_with(self._found)
+        return self._kept.subject.shown_with(self.found)
 
     def change(self, row: int) -> dict[Any, tuple[Any, Any]]:
         """The change that breaks a row, as {feature: (from, to)}. Empty unless the attack broke it."""
-        return self._changes(self._found, [row])[0]
+        return self._changes(self.found, [row])[0]
 
     def _changes(self, found: Found, rows: list[int]) -> list[dict[Any, tuple[Any, Any]]]:
         table: Rows = self._kept.subject.rows
@@ -367,7 +382,7 @@ class Report:
         }
         if changes:
             columns["change"] = list(
-                map(change_in_words, self._changes(self._found, list(range(len(unknown)))))
+                map(change_in_words, self._changes(self.found, list(range(len(unknown)))))
             )
         given = self._trial and self._trial.subject.shown_rows
         return pd.DataFrame(

@@ -69,13 +69,14 @@ class Table:
         return respelled(pd.Series([text]), self.classes or pd.unique(self.y).tolist()).iloc[0]
 
     def spelled_like(self, classes: Array) -> "Table":
-        """This table with its labels as a model spells them. A label that the model lacks is named."""
+        """This table with its labels as a model spells them. A label that the model lacks stays as it is."""
         y = respelled(pd.Series(self.y), classes.tolist())
-        for row in np.flatnonzero(~y.isin(classes)):
+        known = y.isin(classes)
+        if not known.any():
             raise InputError(
-                f"Line {self.lines[row]} has the label {y[row]!r}, but the model's classes are {listing(classes)}."
+                f"The labels are {listing(y.unique())}, but the model's classes are {listing(classes)}."
             )
-        return replace(self, y=y.to_numpy(classes.dtype), classes=classes.tolist())
+        return replace(self, y=y.to_numpy(classes.dtype if known.all() else object), classes=classes.tolist())
 
     def features_for(self, model: Any) -> Any:
         """X as the model takes it. One that was fitted on a plain matrix has no rule for gaps or names."""

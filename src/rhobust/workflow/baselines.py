@@ -1,37 +1,139 @@
-"""The models that ignore the attacker. Each takes the form of a fitted linear model, with other weights."""
+"""What people would ship in place of a robust model. Each is fitted on the same matrix as the robust one."""
 
-from copy import deepcopy
+from collections.abc import Callable
+from copy import copy
 from typing import Any
 
 import numpy as np
+from sklearn.base import BaseEstimator, clone
+from sklearn.ensemble import GradientBoostingClassifier, HistGradientBoostingClassifier
+from sklearn.exceptions import NotFittedError
 from sklearn.linear_model import LogisticRegression
+from sklearn.utils.validation import check_is_fitted
 
-from rhobust._utils.arrays import Array, is_sparse
+from rhobust._utils.arrays import Array, Matrix, column_extremes, dense, is_sparse
+from rhobust._utils.frames import Rows, as_matrix
+from rhobust.estimators import RobustClassifier
+from rhobust.evaluation.reading import as_classifier
+from rhobust.losses import Logistic
+from rhobust.models.base import family
+from rhobust.tabular.classifier import TableClassifier
+from rhobust.threat import Region
+from rhobust.workflow.choice import fit_copy
+
+#: Ordinary boosting gets scikit-learn's 100 rounds, but no more trees than this over all classes.
+MOST_TREES = 300
+LEAST_ROUNDS = 10
+#: It is fitted on a sample of this many rows at most, by when its 100 rounds gain little from more.
+BOOSTING_ROWS = 200_000
 
 
-def ordinary(like: Any, X: Any, y: Array, class_weights: Array) -> Any:
-    """scikit-learn's default logistic regression, on features scaled by their range."""
-    model, linear = _copy(like)
-    X = X if model is linear else model.encoder_.transform(X)
-    zoom = np.divide(1, linear.ranges_, out=np.zeros(X.shape[1]), where=linear.ranges_ > 0)
-    centre = np.zeros(X.shape[1]) if is_sparse(X) else X.min(axis=0)
-    scaled = X.multiply(zoom).tocsr() if is_sparse(X) else (X - centre) * zoom
-    labels = np.searchsorted(linear.classes_, y)
-    fitted = LogisticRegression(max_iter=1000).fit(scaled, labels, class_weights[labels])
-    linear.coef_ = fitted.coef_ * zoom
-    linear.intercept_ = fitted.intercept_ - linear.coef_ @ centre
+def baseline_fitters(
+    fitted: Any, X: Rows, y: Array, class_weights: Array, random_state: int
+) -> dict[str, Callable[[], Any]]:
+    """What fits each baseline, by its name."""
+    estimator = getattr(fitted, "estimator_", fitted)
+    matrix = fitted.encoder_.transform(X) if isinstance(fitted, TableClassifier) else as_matrix(X)
+    weights = class_weights[np.searchsorted(estimator.classes_, y)]
+    forgeable = _forgeable(estimator.threat_.region(matrix.shape[1], estimator.columns_))
+    fitters = {
+        "convex": lambda: _convex(estimator, matrix, y),
+        "ordinary": lambda: logistic_regression(matrix, y, weights),
+        "boosting": lambda: boosting(matrix, y, weights, random_state),
+        "unforgeable": lambda: boosting(_blanked(matrix, forgeable), y, weights, random_state),
+        "majority": lambda: heaviest_class(matrix.shape[1], y, weights),
+    }
+    if not (forgeable.any() and estimator.ranges_[~forgeable].any()):
+        del fitters["unforgeable"]  # it would repeat "boosting" or "majority"
+    return fitters
+
+
+def fitted_own(baseline: Any, X: Rows, y: Array) -> Any:
+    """The user's own model: as it is if it has been fitted, and otherwise a copy fitted on these rows."""
+    if not (isinstance(baseline, BaseEstimator) and hasattr(baseline, "fit")):
+        return as_classifier(baseline, X)
+    try:
+        check_is_fitted(baseline)
+    except NotFittedError:
+        if isinstance(baseline, RobustClassifier):
+            return fit_copy(baseline, X, y)
+        try:
+            return clone(baseline).fit(X, y)
+        except ValueError:  # XGBoost takes its classes only as 0, 1, …
+            return clone(baseline).fit(X, np.unique(y, return_inverse=True)[1])
+    return baseline
+
+
+def logistic_regression(X: Matrix, y: Array, weights: Array) -> LogisticRegression:
+    """scikit-learn's default on features scaled by their range, with the scaling folded into its weights."""
+    low, high = column_extremes(X)
+    inverse_range = np.divide(1, high - low, out=np.zeros(X.shape[1]), where=high > low)
+    origin = np.zeros(X.shape[1]) if is_sparse(X) else low
+    scaled = X.multiply(inverse_range).tocsr() if is_sparse(X) else (X - origin) * inverse_range
+    model = LogisticRegression(max_iter=1000).fit(scaled, y, weights)
+    model.coef_ = model.coef_ * inverse_range
+    model.intercept_ = model.intercept_ - model.coef_ @ origin
     return model
 
 
-def majority(like: Any, y: Array, class_weights: Array) -> Any:
-    """Always predicts the class of most weight."""
-    model, linear = _copy(like)
-    largest, count = np.argmax(np.unique(y, return_counts=True)[1] * class_weights), len(class_weights)
-    linear.coef_[:] = 0
-    linear.intercept_[:] = 2 * largest - 1 if count == 2 else np.arange(count) == largest
+def boosting(X: Matrix, y: Array, weights: Array, random_state: int) -> Any:
+    """scikit-learn's gradient boosting: the histogram kind, or for sparse rows the kind that takes them."""
+    classes, firsts = np.unique(y, return_index=True)
+    if len(y) > BOOSTING_ROWS:
+        rows = np.union1d(
+            firsts, np.random.default_rng(random_state).choice(len(y), BOOSTING_ROWS, replace=False)
+        )
+        X, y, weights = X[rows], y[rows], weights[rows]
+    rounds = int(np.clip(MOST_TREES // len(classes), LEAST_ROUNDS, 100))
+    if is_sparse(X):
+        model = GradientBoostingClassifier(n_estimators=rounds, random_state=random_state)
+    else:
+        model = HistGradientBoostingClassifier(
+            max_iter=rounds,
+            min_samples_leaf=int(
+                np.clip(len(y) // 10, 1, 20)
+            ),  # the default of 20 cannot split a small table
+            l2_regularization=1,  # as XGBoost has; without it, rare classes make the rounds diverge
+            early_stopping=False,
+            random_state=random_state,
+        )
+    return model.fit(X, y, sample_weight=None if np.all(weights == 1) else weights)
+
+
+def heaviest_class(width: int, y: Array, weights: Array) -> LogisticRegression:
+    """A linear model without weights, which always predicts the class that weighs most."""
+    model = LogisticRegression()
+    model.classes_, labels = np.unique(y, return_inverse=True)
+    scores = np.eye(len(model.classes_))[np.bincount(labels, weights).argmax()]
+    model.intercept_ = np.diff(scores) if len(scores) == 2 else scores
+    model.coef_, model.n_features_in_ = np.zeros((len(model.intercept_), width)), width
     return model
 
 
-def _copy(like: Any) -> tuple[Any, Any]:
-    model = deepcopy(like)
-    return model, getattr(model, "estimator_", model)
+def _convex(like: Any, X: Matrix, y: Array) -> Any:
+    """Ordinary adversarial training of a linear model, under the same threat."""
+    settings = {"class_weight": like.class_weight, "random_state": like.random_state}
+    return family("linear").estimator_class()(like.threat_, loss=Logistic(), **settings).fit(X, y)
+
+
+def _forgeable(region: Region) -> Array:
+    """For each column of the matrix, whether the attacker can change it."""
+    forgeable = (region.radius * region.scale > 0) | region.binary | region.stepped | ~np.isnan(region.blank)
+    for group in region.groups if region.lies else ():
+        forgeable[group] = True
+    forgeable[region.absent[forgeable & (region.absent >= 0)]] = True
+    return forgeable
+
+
+def _blanked(X: Matrix, columns: Array) -> Matrix:
+    """``X`` with the flagged columns set to 0, so that no tree splits on them."""
+    return X.multiply(~columns).tocsr() if is_sparse(X) else np.where(columns, 0, dense(X))
+
+
+def in_place_of(fitted: Any, model: Any) -> Any:
+    """``model`` behind the encoding of ``fitted``, if that has one."""
+    if not isinstance(fitted, TableClassifier):
+        return model
+    twin = copy(fitted)
+    twin.estimator_, model.ranges_ = model, fitted.estimator_.ranges_
+    return twin

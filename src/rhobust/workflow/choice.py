@@ -1,52 +1,121 @@
-"""Choosing between a linear model and a network."""
+"""Building an estimator of a named family, and choosing a family on training rows alone."""
 
+import math
+from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 import pandas as pd
 from sklearn.base import clone
 
-import rhobust
-from rhobust._utils.arrays import Array, is_sparse
+from rhobust._utils.arrays import Array
 from rhobust._utils.errors import InputError
-from rhobust._utils.labels import class_weights
-from rhobust.evaluation.evaluate import evaluate
-from rhobust.models.linear.estimator import RobustLinearClassifier
+from rhobust._utils.frames import Rows
+from rhobust.models.base import family
 from rhobust.tabular.classifier import TableClassifier
-from rhobust.workflow.split import held_out, take
+from rhobust.threat import Threat
+from rhobust.workflow.judging import judge
+from rhobust.workflow.split import folds, held_out, take
+from rhobust.workflow.standing import deciding_weights
+
+#: What "auto" chooses between. Neither needs Torch, so the choice is the same wherever it is made.
+SIMPLE, FLEXIBLE = "linear", "trees"
+#: With fewer rows, a validation says nothing and the simple family stands.
+LEAST_ROWS = 30
+#: The trial runs on a sample of at most this many rows, and ends once this many have been judged.
+SAMPLE_ROWS, ENOUGH_JUDGED = 6000, 1500
+FOLDS = 3
+#: How many standard errors the unfavoured family must lead by. Trees are favoured where the attacker moves in
+#: a box, which their splits fit exactly, and the linear model under any other norm.
+REQUIRED_LEAD = 1.0
 
 
-def fit_copy(estimator: Any, X: Any, y: Array) -> Any:
+@dataclass(frozen=True)
+class Settings:
+    """What ``compare`` hands to whichever estimator it fits."""
+
+    threat: Threat
+    loss: Any = None
+    supremum: bool = True
+    class_weight: Any = None
+    max_false_alarms: float | None = None
+    random_state: int | None = None
+    n_jobs: int | None = None
+
+    def estimator(self, kind: str) -> Any:
+        """An unfitted estimator of one family."""
+        estimator = family(kind).estimator_class()()
+        known = estimator.get_params(deep=False)
+        if not self.supremum and "supremum" not in known:
+            raise InputError(
+                "Only the linear model can be trained on the plain score, and not its worst case."
+            )
+        return estimator.set_params(**{name: value for name, value in vars(self).items() if name in known})
+
+
+@dataclass(frozen=True)
+class Choice:
+    """The family chosen and, if there was a trial, each one's certified error on the ``rows`` that judged it."""
+
+    kind: str
+    errors: dict[str, float] | None = None
+    rows: int = 0
+
+
+def fit_copy(estimator: Any, X: Rows, y: Array, groups: Array | None = None) -> Any:
     """A fitted copy, behind an encoder if X is a table."""
-    return (TableClassifier(estimator) if isinstance(X, pd.DataFrame) else clone(estimator)).fit(X, y)
+    model = TableClassifier(estimator) if isinstance(X, pd.DataFrame) else clone(estimator)
+    return model.fit(X, y) if groups is None else model.fit(X, y, groups=groups)
 
 
-def network_like(linear: RobustLinearClassifier) -> Any:
-    """The network estimator with the same settings."""
-    if not linear.supremum:
-        raise InputError("A network is always trained on the worst case. Leave out --plain (supremum=False).")
-    shared = {"loss": linear.loss, "class_weight": linear.class_weight, "random_state": linear.random_state}
-    return rhobust.RobustMLPClassifier(linear.threat, **shared)
-
-
-def choose(linear: RobustLinearClassifier, X: Any, y: Array) -> tuple[str, str]:
-    """ "linear" or "mlp", whichever certifies more rows that it has not seen, and a sentence that says so."""
-    if is_sparse(X) or (linear.threat and (linear.threat.flips or linear.threat.lies)):
-        return (
-            "linear",
-            "Chose the linear model, because networks take neither sparse rows nor flips or lies.",
+def choose(
+    settings: Settings, X: Rows, y: Array, class_weights: dict | None = None, groups: Array | None = None
+) -> Choice:
+    """The family that certifies more rows that it has not seen, by the figure that will rank the models."""
+    labels = pd.factorize(y)[0]
+    units = len(y) if groups is None else len(np.unique(groups))
+    if units < LEAST_ROWS or np.sort(np.bincount(labels))[-2] < FOLDS or not settings.supremum:
+        return Choice(SIMPLE)
+    threat = settings.threat.resolve(X)  # on all the rows, so that each trial meets the same attacker
+    random = np.random.default_rng(settings.random_state)
+    if len(y) > SAMPLE_ROWS:
+        sample = np.flatnonzero(~held_out(X, labels, 1 - SAMPLE_ROWS / len(y), random))
+        X, y, labels, groups = (
+            take(X, sample),
+            y[sample],
+            labels[sample],
+            None if groups is None else groups[sample],
         )
-    kinds = {"linear": linear, "mlp": network_like(linear)}
-    classes, labels, sizes = np.unique(y, return_inverse=True, return_counts=True)
-    out = held_out(X, labels, 0.25, np.random.default_rng(linear.random_state + 1))
-    inner, outer = np.flatnonzero(~out), np.flatnonzero(out)
-    weights, errors = class_weights(linear.class_weight, classes, sizes)[labels[outer]], {}
-    for kind, estimator in kinds.items():
-        fitted = fit_copy(estimator, take(X, inner), y[inner])
-        report = evaluate(fitted, take(X, outer), y[outer], attack=False, progress=False)
-        errors[kind] = np.average(report.status != "safe", weights=weights)
-    best = "mlp" if errors["mlp"] < errors["linear"] else "linear"
-    return best, (
-        f"Chose the {'network' if best == 'mlp' else 'linear model'} on a quarter of the training rows, where the "
-        f"network's certified error was {errors['mlp']:.1%} and the linear model's {errors['linear']:.1%}."
-    )
+
+    numbers = folds(X, labels, FOLDS, random, groups)
+    trials = []
+    for fold in range(FOLDS - 1, -1, -1):
+        trials.append(_trial(settings, threat, X, y, numbers == fold, class_weights))
+        if np.sum(numbers >= fold) >= ENOUGH_JUDGED:
+            break
+    simple, flexible, weights = np.hstack(trials)
+
+    gains = weights * (simple - flexible)
+    doubt = REQUIRED_LEAD * np.linalg.norm(gains)
+    in_a_box = threat.p == math.inf and threat.dial != "flips"
+    is_flexible = gains.sum() > (-doubt if in_a_box else doubt)
+    errors = {SIMPLE: np.average(simple, weights=weights), FLEXIBLE: np.average(flexible, weights=weights)}
+    return Choice(FLEXIBLE if is_flexible else SIMPLE, errors, len(weights))
+
+
+def _trial(
+    settings: Settings, threat: Threat, X: Rows, y: Array, out: Array, class_weights: dict | None
+) -> Array:
+    """For the flagged rows: which each family leaves unproved when fitted on the others, and their weights.
+
+    At a rate of false alarms, balanced classes and a moved threshold stand in for the search for weights.
+    """
+    inner, outer, rate = np.flatnonzero(~out), np.flatnonzero(out), settings.max_false_alarms
+    changes = {} if rate is None else {"max_false_alarms": None, "class_weight": "balanced"}
+    unproved = []
+    for kind in (SIMPLE, FLEXIBLE):
+        estimator = settings.estimator(kind).set_params(threat=threat, **changes)
+        model = fit_copy(estimator, take(X, inner), y[inner])
+        report = judge(model, take(X, outer), y[outer], model.threat_, rate)
+        unproved.append(report.status != "safe")
+    return np.array([*unproved, deciding_weights(report, class_weights, rate is not None)])

@@ -1,108 +1,151 @@
 """``compare``: fit, and judge on held-out rows beside the usual alternatives."""
 
 import warnings
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
+from functools import partial
 from typing import Any
 
 import numpy as np
-import pandas as pd
-from sklearn.base import clone
+from sklearn.utils import check_random_state
 
 from rhobust._utils.errors import InputError, listing
-from rhobust._utils.labels import class_weights, label_vector
-from rhobust.estimators import MAX_CLASSES, MajorityClassWarning
+from rhobust._utils.frames import Rows
+from rhobust._utils.labels import class_weights
+from rhobust.estimators import MajorityClassWarning
 from rhobust.evaluation.evaluate import evaluate
-from rhobust.losses import Logistic, Loss
-from rhobust.models.linear.estimator import RobustLinearClassifier
-from rhobust.tabular.encoder import identifier_like
+from rhobust.evaluation.report import Report
+from rhobust.losses import Loss
+from rhobust.models.base import FAMILIES
+from rhobust.models.operating_point import check_rate
 from rhobust.threat import Threat, default_threat
-from rhobust.workflow.advice import advice
-from rhobust.workflow.assessment import Assessment, sample_floor
-from rhobust.workflow.baselines import majority, ordinary
-from rhobust.workflow.choice import choose, fit_copy, network_like
-from rhobust.workflow.split import held_out, rows_of, take
-
-MODELS = ("linear", "mlp", "auto")
+from rhobust.workflow.assessment import Assessment
+from rhobust.workflow.baselines import baseline_fitters, fitted_own, in_place_of
+from rhobust.workflow.choice import Settings, choose, fit_copy
+from rhobust.workflow.findings import examine
+from rhobust.workflow.floors import sample_floor
+from rhobust.workflow.judging import attacking_classes, class_names, honest_alarms, judge
+from rhobust.workflow.partition import Partition, partition
+from rhobust.workflow.split import take
 
 
 def compare(
-    X: Any,
+    X: Rows,
     y: Any,
     threat: Threat | None = None,
     *,
-    model: str = "linear",
+    model: str = "auto",
     loss: Loss | None = None,
     supremum: bool = True,
     class_weight: Any = None,
+    max_false_alarms: float | None = None,
+    baseline: Any = None,
+    baseline_classes: Sequence[Any] | None = None,
     test_size: float = 0.25,
+    test: tuple[Rows, Any] | None = None,
+    group: Any = None,
+    time: Any = None,
     refit: bool = False,
-    random_state: int = 0,
+    random_state: int | None = 0,
     n_jobs: int | None = None,
     progress: Callable[[str], None] = lambda step: None,
 ) -> Assessment:
-    """Fit a robust model, convex adversarial training and ordinary logistic regression, and judge them all.
+    """Fit a robust model and the models that people would ship in its place, and judge them on held-out rows.
 
     Args:
         X: a DataFrame, which may hold text and missing cells, or a dense or sparse matrix.
-        model: "linear", "mlp", or "auto", which chooses between the two on a part of the training rows.
-        test_size: the share of rows held out. Identical rows never fall on both sides.
+        model: "linear", "trees", "mlp", or "auto", which chooses between the first two on training rows.
+        loss, supremum, class_weight, n_jobs: as for the estimators.
+        max_false_alarms: the share of honest rows that may be refused. The baselines' thresholds are then
+            moved to refuse as many held-out rows as the model does.
+        baseline: a model of your own, as ``evaluate`` takes it. An unfitted one is fitted on the training rows.
+        baseline_classes: the label of each class, for a baseline that knows them only as 0, 1, …
+            By default they are the labels in sorted order.
+        test_size: the share of rows held out. Identical rows stay on one side, unless they are very many.
+        test: (X_test, y_test), to be judged on in place of a share of ``X``.
+        group: a column's name, or a value per row. Rows of one group, such as a customer, stay on one side.
+        time: the same for a number or a date. The latest rows are held out. A named column is no feature.
         refit: whether the returned model is fitted again on all rows. The figures are then not its own.
-        n_jobs: as for ``RobustLinearClassifier``.
         progress: is told each step as it begins.
     """
-    if model not in MODELS:
-        raise InputError(f"The model must be one of {listing(MODELS)}, not {model!r}.")
-    X = rows_of(X)
-    y, threat = label_vector(y, X.shape[0]), threat or default_threat()
-    labels, classes = pd.factorize(y)
-    if len(classes) < 2:
-        raise InputError(f"The target holds only one class, {listing(classes)}. Two are needed.")
-    if len(classes) > min(MAX_CLASSES, max(10, len(y) // 3)):
-        raise InputError(
-            f"The target has {len(classes):,} different values in {len(y):,} rows, so it is not a column of "
-            "classes. Name another target, or group its values."
-        )
-    identifiers = identifier_like(X) if isinstance(X, pd.DataFrame) else []
-    keys = X.drop(columns=identifiers) if 0 < len(identifiers) < X.shape[1] else X
-    out = held_out(keys, labels, test_size, np.random.default_rng(random_state))
-    train, test = np.flatnonzero(~out), np.flatnonzero(out)
-    X_train, X_test = take(X, train), take(X, test)
+    if model not in ("auto", *FAMILIES):
+        raise InputError(f"The model must be one of {listing(['auto', *FAMILIES])}, not {model!r}.")
+    if not isinstance(threat, Threat | None):
+        raise InputError(f"threat must be a Threat, such as Threat(0.1), not {threat!r}.")
+    threat = threat or default_threat()
+    seed = random_state if isinstance(random_state, int) else check_random_state(random_state).randint(2**31)
+    rows = partition(X, y, test_size, test, group, time, np.random.default_rng(seed))
+    classes, sizes = np.unique(rows.y_train, return_counts=True)
+    if max_false_alarms is not None:
+        check_rate(max_false_alarms, threat.movers(classes))
+    weights = class_weights(class_weight, classes, sizes)
+    by_label = dict(zip(classes.tolist(), weights.tolist(), strict=True)) if np.ptp(weights) else None
+    settings = Settings(threat, loss, supremum, class_weight, max_false_alarms, seed, n_jobs)
+    own = None if baseline is None else fitted_own(baseline, rows.X_train, rows.y_train)
+    own_labels = None if own is None else class_names(own, rows.y_train, baseline_classes)
 
-    settings = {"class_weight": class_weight, "random_state": random_state}
-    linear = RobustLinearClassifier(threat, loss=loss, supremum=supremum, n_jobs=n_jobs, **settings)
-    notes: list[str] = []
-    with warnings.catch_warnings(record=True) as caught:
-        warnings.simplefilter("always")
-        warnings.simplefilter("ignore", MajorityClassWarning)  # the verdict says it
-        if model == "auto":
-            progress("Choosing between a linear model and a network")
-            model, reason = choose(linear, X_train, y[train])
-            notes.append(reason)
-        chosen = linear if model == "linear" else network_like(linear)
-        progress("Fitting the robust model")
-        fitted = fit_copy(chosen, X_train, y[train])
-        notes += dict.fromkeys(str(warning.message) for warning in caught if warning.category is UserWarning)
-        progress("Fitting convex adversarial training")
-        convex = fit_copy(clone(linear).set_params(loss=Logistic(), supremum=True), X_train, y[train])
-        progress("Fitting ordinary logistic regression")
-        weights = class_weights(class_weight, *np.unique(y[train], return_counts=True))
-        rivals = {
-            "convex": convex,
-            "ordinary": ordinary(convex, X_train, y[train], weights),
-            "majority": majority(convex, y[train], weights),
-        }
-        progress("Evaluating on the held-out rows")
-        report = evaluate(fitted, X_test, y[test], progress=False)
-        baselines = {name: evaluate(rival, X_test, y[test]) for name, rival in rivals.items()}
-        progress("Finding the error floor")
-        floor = sample_floor(report)
-        if refit:
-            progress("Fitting again on all rows")
-        final = fit_copy(chosen, X, y) if refit else fitted
-    final.fitted_on_ = (
-        f"all {len(y):,} rows; the held-out figures are those of a model fitted on {len(train):,} of them"
-        if refit
-        else f"the {len(train):,} training rows only, so the held-out figures are its own"
+    choice = None
+    if model == "auto":
+        progress("Choosing between a linear model and trees")
+        with warnings.catch_warnings(action="ignore"):  # they would speak of models that nobody gets
+            choice = choose(settings, rows.X_train, rows.y_train, by_label, rows.training_groups)
+    estimator = settings.estimator(choice.kind if choice else model)
+    progress("Fitting the robust model")
+    fitted, remarks = _fit_noting_warnings(estimator, rows.X_train, rows.y_train, rows.training_groups)
+    progress("Evaluating on the held-out rows")
+    report = evaluate(fitted, rows.X_test, rows.y_test, progress=False)
+    _calibrate(fitted, rows)
+    with warnings.catch_warnings(action="ignore"):
+        judged = partial(
+            judge, X=rows.X_test, y=rows.y_test, threat=report.threat, rate=_matching_rate(fitted, report)
+        )
+        baselines = {} if own is None else {"own": judged(own, labels=own_labels)}
+        for name, fit in baseline_fitters(fitted, rows.X_train, rows.y_train, weights, seed).items():
+            progress(f"Fitting the baseline '{name}'")
+            baselines[name] = judged(in_place_of(fitted, fit()))
+    progress("Finding the error floor")
+    floor = sample_floor(report)
+    final = fitted
+    if refit:
+        progress("Fitting again on all rows")
+        final = _fit_noting_warnings(estimator, rows.X, rows.y, rows.groups)[0]
+    result = Assessment(
+        model=final,
+        report=report,
+        remarks=remarks,
+        baselines=baselines,
+        floor=floor,
+        class_weights=by_label,
+        train=rows.train,
+        test=rows.test,
+        split=rows.method,
+        judged=fitted,
+        choice=choice,
+        findings=examine(rows.X_train, rows.y_train, rows.X_test, threat, report.translation.allowances()),
     )
-    notes += advice(X, threat, identifiers)
-    return Assessment(final, report, notes, baselines, floor, weights, train, test, judged=fitted)
+    final.fitted_on_ = result.fitted_on
+    return result
+
+
+def _fit_noting_warnings(estimator: Any, X: Rows, y: Any, groups: Any) -> tuple[Any, list[str]]:
+    with warnings.catch_warnings(record=True) as caught:
+        warnings.simplefilter("ignore")
+        warnings.simplefilter("always", UserWarning)
+        warnings.simplefilter("ignore", MajorityClassWarning)  # the verdict says it
+        fitted = fit_copy(estimator, X, y, groups)
+    return fitted, list(dict.fromkeys(str(warning.message) for warning in caught))
+
+
+def _calibrate(fitted: Any, rows: Partition) -> None:
+    """Fit the probabilities on the held-out rows of the classes that the model knows."""
+    known = np.flatnonzero(np.isin(rows.y_test, fitted.classes_))
+    if len(np.unique(rows.y_test[known])) > 1:
+        fitted.calibrate(take(rows.X_test, known), rows.y_test[known])
+
+
+def _matching_rate(fitted: Any, report: Report) -> float | None:
+    """The share of honest rows that a baseline may refuse: as many as the model does, or was allowed to."""
+    point = getattr(fitted, "estimator_", fitted).operating_point_
+    if point is None:
+        return None
+    refused = honest_alarms(report, attacking_classes(report)) > 0
+    return max(point.allowed, refused.mean() if len(refused) else 0)

@@ -13,6 +13,7 @@ from rhobust._utils.arrays import Array
 from rhobust._utils.labels import label_vector
 from rhobust.estimators import MajorityClassWarning
 from rhobust.evaluation.evaluate import evaluate
+from rhobust.tabular.classifier import TableClassifier
 from rhobust.threat import default_threat
 from rhobust.workflow.choice import fit_copy
 from rhobust.workflow.split import folds, rows_of, take
@@ -25,14 +26,17 @@ def sweep(
     radii: Sequence[float],
     *,
     cv: int = 3,
-    random_state: int = 0,
+    random_state: int | None = 0,
     n_jobs: int | None = None,
 ) -> pd.DataFrame:
     """Cross-validated ``clean_error`` and ``certified_error`` of the estimator, trained at each radius.
 
+    For a threat of flips or lies alone, ``radii`` are their numbers.
     Each radius and fold is one joblib task, so a Dask cluster can share them. X may be a raw DataFrame.
     """
-    X, threat = rows_of(X), estimator.threat or default_threat()
+    X = rows_of(X)
+    estimator = estimator.estimator if isinstance(estimator, TableClassifier) else estimator
+    threat = estimator.threat or default_threat()
     y = label_vector(y, X.shape[0])
     numbers = folds(X, pd.factorize(y)[0], cv, np.random.default_rng(random_state))
     models = [clone(estimator).set_params(threat=threat.at(radius)) for radius in radii]

@@ -80,9 +80,11 @@ def folds(
 
 def rows_of(X: Any) -> Any:
     """X as something that rows can be taken from: a pandas DataFrame, a CSR matrix or an array."""
-    if hasattr(X, "columns"):
-        return with_numbers(as_frame(X))
-    return X.tocsr() if is_sparse(X) else np.asarray(X)
+    if is_sparse(X):
+        return X.tocsr()
+    if not hasattr(X, "columns") and (array := np.asarray(X)).dtype.kind in "biuf":
+        return array
+    return with_numbers(as_frame(X))
 
 
 def take(X: Any, rows: Array) -> Any:
@@ -120,17 +122,30 @@ def _twins_in_class(twins: Array, labels: Array) -> Array:
 def _stratified(groups: Array, labels: Array, share: float, random: np.random.Generator) -> Array:
     """Flags for whole groups that hold about ``share`` of each class. The rarest class chooses first."""
     chosen, settled = np.zeros((2, groups.max() + 1), dtype=bool)
+    turns = _turns(groups, labels, random)
     for label in np.argsort(np.bincount(labels), kind="stable"):
         members, sizes = np.unique(groups[labels == label], return_counts=True)
-        free = random.permutation(np.flatnonzero(~settled[members]))
-        if len(free) and np.all(chosen[members] | ~settled[members]):
-            free = np.delete(free, np.argmax(sizes[free]))  # the class must still be learnt
+        free = np.flatnonzero(~settled[members])
+        free = free[np.argsort(turns[members[free]], kind="stable")]
+        if len(free) and np.all(chosen[members] | ~settled[members]):  # the class must still be learnt
+            too_large = sizes[free].max() > share * sizes.sum()
+            free = np.delete(free, np.argmax(sizes[free]) if too_large else -1)
         taken = sizes[chosen[members]].sum()
         chosen[members[free[_fill(sizes[free], share * sizes.sum() - taken, at_least_one=not taken)]]] = True
         settled[members] = True
     unlearnt = np.setdiff1d(labels, labels[~chosen[groups]])
     chosen[groups[np.isin(labels, unlearnt)]] = False
     return chosen[groups]
+
+
+def _turns(groups: Array, labels: Array, random: np.random.Generator) -> Array:
+    """For each group, its place from 0 to 1 in a random order of the groups of its class."""
+    group_labels, turns = np.zeros(groups.max() + 1, dtype=int), np.zeros(groups.max() + 1)
+    group_labels[groups] = labels
+    for label in np.unique(group_labels):
+        members = random.permutation(np.flatnonzero(group_labels == label))
+        turns[members] = np.arange(len(members)) / len(members)
+    return turns
 
 
 def _fill(sizes: Array, room: float, at_least_one: bool) -> list[int]:

@@ -49,6 +49,7 @@ class RobustLinearClassifier(RobustClassifier):
         supremum: bool = True,
         fit_intercept: bool = True,
         class_weight: Any = None,
+        max_false_alarms: float | None = None,
         random_state: Any = None,
         n_jobs: int | None = None,
     ) -> None:
@@ -57,6 +58,7 @@ class RobustLinearClassifier(RobustClassifier):
         self.supremum = supremum
         self.fit_intercept = fit_intercept
         self.class_weight = class_weight
+        self.max_false_alarms = max_false_alarms
         self.random_state = random_state
         self.n_jobs = n_jobs
 

@@ -1,0 +1,79 @@
+"""Errors as the attacker gets stronger, and as the threshold moves."""
+
+from typing import NamedTuple
+
+import numpy as np
+
+from rhobust._utils.arrays import Array
+from rhobust.evaluation.report import Report
+from rhobust.models.operating_point import offsets_for, threshold
+from rhobust.workflow.assessment import Assessment
+from rhobust.workflow.floors import sample_floor
+from rhobust.workflow.judging import attacking_classes, honest_alarms
+
+#: Each point of a curve is a whole evaluation. An odd number puts one of them on the stated threat.
+STRENGTHS, FLOOR_STRENGTHS = 9, 5
+LEAST_TOP_COUNT = 4
+#: The rates of false alarms at which the trade-off is measured, as shares of the highest one shown.
+RATE_SHARES = (0, 0.04, 0.1, 0.2, 0.35, 0.5, 0.75, 1)
+#: The highest rate shown is the first of these that is at least twice the model's own.
+TOP_RATES = (0.02, 0.04, 0.08, 0.2, 0.4, 0.6, 0.8, 1)
+
+
+class Curve(NamedTuple):
+    x: Array
+    y: Array
+
+
+def stated_strength(report: Report) -> float:
+    """The threat's radius (1 for budgets alone), or else its number of flips or lies."""
+    threat = report.threat
+    if threat.dial == "radius":
+        return float(threat.radius or threat.budget is not None)
+    return float(getattr(threat, threat.dial))
+
+
+def strength_curves(result: Assessment) -> dict[str, Curve]:
+    """Robust error against strength, out to twice the stated threat: for "model", each baseline and "floor"."""
+    stated, continuous = stated_strength(result.report), result.report.threat.dial == "radius"
+    if not stated:
+        return {}
+    strengths = np.linspace(0, 2 * stated, STRENGTHS)
+    if not continuous:
+        strengths = np.unique(np.linspace(0, max(LEAST_TOP_COUNT, 2 * stated), STRENGTHS).round())
+    reports = {"model": result.report, **result.baselines}
+    curves = {name: Curve(strengths, report.curve(strengths)) for name, report in reports.items()}
+    if continuous and result.floor:
+        factors = np.linspace(0, 2, FLOOR_STRENGTHS)
+        floors = [result.floor if factor == 1 else sample_floor(result.report, factor) for factor in factors]
+        curves["floor"] = Curve(
+            stated * factors, np.maximum.accumulate([floor.error if floor else 0 for floor in floors])
+        )
+    return curves
+
+
+def trade_off_curves(result: Assessment) -> dict[str, Curve]:
+    """Attackers let through against honest rows refused, as each model's threshold moves."""
+    if len(result.report.sides) < 2 or result.report.snapshot is None:
+        return {}
+    own = result.report.sides["honest"].clean_error
+    top = next((rate for rate in TOP_RATES if rate >= 2 * own), 1)
+    reports = {"model": result.report, **result.baselines}
+    movable = {name: report for name, report in reports.items() if name != "majority" and report.snapshot}
+    return {name: _trade_off(report, top) for name, report in movable.items()}
+
+
+def operating_at(report: Report) -> tuple[float, float]:
+    """The shares of honest rows refused and of attackers let through."""
+    attackers, honest = report.sides["attackers"], report.sides["honest"]
+    return honest.clean_error, attackers.figure
+
+
+def _trade_off(report: Report, top: float) -> Curve:
+    movers = attacking_classes(report)
+    honest = honest_alarms(report, movers)
+    levels = np.unique([threshold(honest, share * top) for share in RATE_SHARES])
+    points = [operating_at(report.shifted(offsets_for(level, movers))) for level in levels]
+    if (own := operating_at(report))[0] <= top:
+        points.append(own)
+    return Curve(*np.array(sorted(points, key=lambda point: (point[0], -point[1]))).T)
