@@ -2,6 +2,7 @@
 
 import warnings
 from concurrent.futures import ThreadPoolExecutor
+from dataclasses import replace
 from typing import Any
 
 from joblib import effective_n_jobs
@@ -109,7 +110,7 @@ class RobustBoostingClassifier(RobustClassifier):
             )
 
     def _shift(self, offsets: Array) -> None:
-        self.ensemble_ = self.ensemble_.shifted(offsets)
+        self.ensemble_ = replace(self.ensemble_, intercept=self.ensemble_.intercept + offsets)
 
     def snapshot(self) -> TreeEnsemble:
         return self.ensemble_
