@@ -20,6 +20,7 @@ from sklearn.preprocessing import OneHotEncoder
 
 from rhobust import (
     InputError,
+    RobustBoostingClassifier,
     RobustLinearClassifier,
     TableClassifier,
     Threat,
@@ -303,6 +304,16 @@ def test_a_lie_blanks_a_number_only_if_training_had_gaps():
     report = evaluate(model, table, y, Threat(0.01, lies=1))
     assert [report.per_class[label].certified_error for label in (0, 1)] == [0, 1]
     assert report.adversarial_examples.isna().sum().tolist() == [40, 1]
+
+
+def test_a_model_that_takes_missing_cells_remembers_its_gaps():
+    y = np.arange(80) % 2
+    rows = np.where(y, np.linspace(1, 2, 80), np.nan)[:, None]
+    model = RobustBoostingClassifier(Threat(0.01), max_iter=3).fit(rows, y)
+    errors = [
+        evaluate(model, rows[y == 1], y[y == 1], Threat(0.01, lies=lies)).robust_error for lies in (0, 1)
+    ]
+    assert errors == [0, 1]
 
 
 def test_a_plain_radius_moves_every_pixel():

@@ -17,7 +17,7 @@ from rhobust._utils.labels import label_vector, positions_among
 from rhobust.estimators import RobustClassifier
 from rhobust.evaluation.rows import Rows
 from rhobust.evaluation.subject import Subject, running_model
-from rhobust.evaluation.wrappers import Unwrapped, unwrap
+from rhobust.evaluation.wrappers import Unwrapped, own_threat, unwrap
 from rhobust.models.base import Classifier, Snapshot, UnreadableError, families, runs_as
 from rhobust.models.features import unchanged
 from rhobust.tabular.classifier import TableClassifier
@@ -64,11 +64,15 @@ def read_subject(classifier: Any, X: Any, y: Any, threat: Threat) -> Subject:
     all_classes, labels = _labels(y, classes, getattr(classifier, "positional_labels", False))
     subject = Subject(classifier, rows, classes, all_classes, labels, snapshot=None)
     try:
-        return _read(subject, had_gaps=bool(threat.profile and threat.profile.gaps))
+        return _read(subject, _had_gaps(threat) or _had_gaps(own_threat(classifier)))
     except UnreadableError as obstacle:
         return replace(
             subject, rows=_as_observed(rows), obstacle=str(obstacle), description=_name(classifier)
         )
+
+
+def _had_gaps(threat: Threat | None) -> bool:
+    return bool(threat and threat.profile and threat.profile.gaps)
 
 
 def _check_width(classifier: Any, rows: Rows) -> None:

@@ -35,6 +35,8 @@ def save_model(model: Model, path: str | Path) -> None:
         steps = [_table_step(model), _estimator_step(model.estimator_)]
     else:
         steps = [_estimator_step(model)]
+    if nested := [name for name in model.columns_ or () if isinstance(name, tuple)]:
+        raise InputError(f"A model file cannot hold the column name {nested[0]!r}. Use text or numbers.")
     source = getattr(model, "source_", None)
     content = to_json(
         {"steps": steps, "source": source and asdict(source), "fitted_on": getattr(model, "fitted_on_", None)}

@@ -57,7 +57,7 @@ _READERS: dict[str, Callable[[Any], object]] = {
     "float": float,
     "mapping": dict,
     "array": np.array,
-    "series": lambda items: pd.Series(dict(items), dtype=float),
+    "series": lambda items: pd.Series(dict(items)),
     "threat": lambda arguments: Threat(**arguments),
     "profile": lambda fields: Profile(**fields | {"measured": tuple(fields["measured"])}),
     "loss": lambda parts: _LOSSES[parts[0]](**parts[1]),

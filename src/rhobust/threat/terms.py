@@ -88,12 +88,12 @@ class Terms:
         kinds = self._kinds()
         zero_one = numbers & (kinds <= Kind.ZERO_ONE)
         whole = numbers & (kinds == Kind.WHOLE)
-        blank = self._blanks(absent)
         flipping = zero_one if self.binary is None else self.binary
         if threat.flips and not flipping.any():
             raise InputError(NOTHING_TO_FLIP)
         can_step = zero_one.any() or (whole.any() and threat.dial == "radius")
-        if threat.lies and not (groups or can_step or np.isfinite(blank).any()):
+        had_gaps = self.profile is not None and bool(self.profile.gaps)
+        if threat.lies and not (groups or can_step or had_gaps):
             raise InputError(
                 "Lies misreport text columns, 0/1 columns, whole numbers that have a budget and columns with "
                 "gaps, and there are none. Use TableClassifier on a table with text, or list the groups of "
@@ -118,7 +118,7 @@ class Terms:
             lies=int(threat.lies),
             groups=tuple(group for group in groups if not self.frozen[group].all()),
             stepped=lying & (zero_one | (whole & (scale > 0))),
-            blank=np.where(lying & self.rise & self.fall, blank, np.nan),
+            blank=np.where(lying & self.rise & self.fall, self._blanks(absent), np.nan),
             names=features.names,
         )
 
