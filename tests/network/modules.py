@@ -87,6 +87,13 @@ BLOCKS = {
         lambda x, layer: torch.einsum("nchw,dc->ndhw", x, layer.weight), nn.Linear(2, 2)
     ),
     "in place": lambda: Written(in_place),
+    "accumulated": lambda: Written(
+        lambda x, layer: layer.bias[:, None, None].expand_as(x).clone().add_(x), conv(1)
+    ),
+    "masked": lambda: Written(
+        lambda x: x.where(torch.eye(4, device=x.device) > 0, torch.tensor(3, device=x.device))
+    ),
+    "plain average pool": lambda: nn.Sequential(nn.AvgPool2d(2), nn.Upsample(scale_factor=2)),
     "dropout": lambda: nn.Dropout(),
 }
 SHAPE = (2, 4, 4)

@@ -5,7 +5,7 @@ import pytest
 import torch
 from torch import nn
 
-from rhobust import Threat
+from rhobust import Threat, evaluate
 from rhobust.models import network
 from rhobust.models.network import activations, tightening
 from rhobust.models.network.bounds import Relaxation, margin_bounds, margin_functions
@@ -20,6 +20,7 @@ from rhobust.models.network.windows import Whole, patch_layout
 from rhobust.threat.steps import Neighbourhood
 from rhobust.torch import worst_case_input
 from tests.network.modules import BLOCKS, SHAPE, Written, network_of, random_network, with_statistics
+from tests.oracles import fixed_model
 
 SMOOTH = ("Sigmoid", "Tanh", "Erf", "GELU", "TanhGELU", "SiLU", "ELU", "Square")
 
@@ -120,20 +121,21 @@ def test_patches_give_what_whole_layers_give(norm, monkeypatch, device):
     torch.manual_seed(0)
 
     def forward(x, first, norm, second, third, shortcut, head):
-        x = norm(first((x - 0.5) / torch.linspace(1, 2, 25).to(x))).relu()
+        x = norm(first((x - 0.5) / torch.linspace(1, 2, 26).to(x))).relu()
+        x = nn.functional.max_pool2d(x, 2, 1)
         return head((third(second(x).tanh()) + shortcut(x)).relu().flatten(1))
 
-    front = nn.Conv2d(2, 4, (3, 2), padding=(1, 0)), with_statistics(nn.BatchNorm2d(4))
+    front = nn.Conv2d(2, 2, (3, 2), padding=(1, 0)), with_statistics(nn.BatchNorm2d(2))
     block = (
-        nn.Conv2d(4, 4, 3, 2, 2, dilation=2, groups=2),
+        nn.Conv2d(2, 4, 3, 2, 2, dilation=2, groups=2),
         nn.Conv2d(4, 3, 3, padding=1),
-        nn.Conv2d(4, 3, 1, 2),
+        nn.Conv2d(2, 3, 1, 2),
     )
     model, x = (
         Written(forward, *front, *block, nn.Linear(3 * 11 * 12, 3)).to(device),
-        torch.rand(2, 2, 21, 25).to(device),
+        torch.rand(1, 2, 22, 26).to(device),
     )
-    around = Neighbourhood.around(x.flatten(1).double(), Threat(0.1, norm, bounds=(0, 1)).region(x.shape[1:]))
+    around = Neighbourhood.around(x.flatten(1).double(), Threat(0.02, norm, bounds=(0, 1)).region(x.shape[1:]))
     graph = graph_of(model, x).to(torch.float64)
     assert all(patch_layout(graph, graph.nodes[at].inputs[0]) for at in graph.activations(graph.output))
     patched = Relaxation(graph, around).propagate(Tightener(Budget(), 0))
@@ -155,6 +157,29 @@ def test_the_allowance_covers_sums_that_lose_every_small_term(dtype):
     bounds = relaxation.backward(1, Whole(torch.ones(2, 1, dtype=torch.float64), None)).bounds
     assert (relaxation.boxes[1].lower <= 1).all() and (bounds <= 1).all()
     assert (bounds > 1 - count * small / 2).all() or dtype == torch.bfloat16
+
+
+@pytest.mark.parametrize("unit", [1e-6, 3e4, 1e7])
+def test_a_ball_on_features_in_extreme_units_is_not_lost_to_underflow(unit):
+    layer = nn.Linear(3, 2, bias=False).requires_grad_(False)
+    layer.weight.copy_(torch.tensor([[0.03, 0.01, 0.0], [0.0, 0.02, 0.04]]) / unit)
+    x = torch.zeros(2, 3)
+    around = Neighbourhood.around(x, Threat(1, 1, scale=unit).region(3))
+    upper = Relaxation(graph_of(layer, x), around).propagate().boxes[1].upper
+    assert (upper >= torch.tensor([0.03, 0.04])).all() and (upper < 0.061).all()
+
+
+@pytest.mark.parametrize("bounds", [None, (0, 1)])
+@pytest.mark.parametrize(("classes", "norm"), [(2, 1), (3, 2), (3, 3), (30, "inf")])
+def test_a_linear_module_gets_the_exact_answer(classes, norm, bounds):
+    torch.manual_seed(classes)
+    model, x = nn.Linear(8, classes).double(), torch.rand(150, 8).double()
+    y, threat = model(x).argmax(dim=1), Threat(0.05, norm, bounds=bounds, decrease_only=[2])
+    weights = [tensor.detach().numpy() for tensor in (model.weight, model.bias)]
+    twin = fixed_model(*(np.diff(part, axis=0) if classes == 2 else part for part in weights))
+    assert list(evaluate(model, x, y, threat).status) == list(
+        evaluate(twin, x.numpy(), y.numpy(), threat).status
+    )
 
 
 @pytest.mark.parametrize("method", ["interval", "linear"])

@@ -237,6 +237,7 @@ def counting(x, net):
         (Written(lambda x, net: net(x if len(x) == 2 else 2 * x), plain()), "differ"),
         (Written(lambda x, net: net(x.half().view(torch.bfloat16).float()), plain()), "bits"),
         (Written(lambda x, net: net(x.mul(9).long() / 9), plain()), "whole numbers"),
+        (Written(lambda x, net: net(x * (len(x[x > -5]) / x.numel())), plain()), "control flow"),
         (Written(counting, plain()), "changes its own"),
         (nn.Sequential(nn.BatchNorm1d(2, track_running_stats=False), plain()), "running statistics"),
     ],

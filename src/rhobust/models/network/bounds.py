@@ -1,7 +1,8 @@
 """Bounds on a graph's values: by intervals (IBP), and by going back along linear relaxations (CROWN)."""
 
 from collections.abc import Callable
-from dataclasses import dataclass, field, replace
+from copy import copy
+from dataclasses import replace
 from typing import NamedTuple
 
 import torch
@@ -10,21 +11,20 @@ from torch.linalg import vecdot
 
 from rhobust.models.network.activations import Activation, Lines
 from rhobust.models.network.graph import Graph
-from rhobust.models.network.operators import Affine, Box, Rewritten
-from rhobust.models.network.precision import EXACT, Precision
+from rhobust.models.network.operators import Affine, Box, Operator, Rewritten, powered
+from rhobust.models.network.rounding import Rounding
 from rhobust.models.network.windows import Whole
 from rhobust.threat.steps import Neighbourhood
 
-#: Roundings allowed for the few steps that surround a sum, such as working out batch norm's factor.
-FEW_STEPS = 12
-#: Roundings between a row and the ends of its box: those of the row, the room, the scale, and two steps.
-_INPUT_STEPS = 8
-#: Roundings allowed for a library's sigmoid, tanh or GELU. ONNX Runtime's approximations take about 5.
-_LIBRARY_STEPS = 32
-
 
 class Backward(NamedTuple):
-    """What a backward pass gives: lower bounds, and the coefficients that it had on the input and activations."""
+    """What a backward pass gives for each function.
+
+    Attributes:
+        bounds: a lower bound.
+        coefficients: by node, those that it had on the input and on each activation's output.
+        delta: where a ball cuts the box, the δ at which it was least.
+    """
 
     bounds: Tensor
     coefficients: dict[int, Tensor]
@@ -32,9 +32,8 @@ class Backward(NamedTuple):
 
     def take(self, functions: Tensor) -> "Backward":
         coefficients = {at: values.index_select(0, functions) for at, values in self.coefficients.items()}
-        return Backward(
-            self.bounds[functions], coefficients, None if self.delta is None else self.delta[functions]
-        )
+        delta = None if self.delta is None else self.delta[functions]
+        return Backward(self.bounds[functions], coefficients, delta)
 
 
 class _Ball(NamedTuple):
@@ -45,115 +44,66 @@ class _Ball(NamedTuple):
     slack: Tensor
 
 
-@dataclass(eq=False)
 class Relaxation:
     """A graph on a batch of neighbourhoods. All of it is differentiable, so training can use it.
 
-    With ``rounded``, every bound holds for the model as it runs in its own precision, with its sums in any
-    order, and allows for the rounding of the bound's own arithmetic too.
+    Args:
+        rounded: whether every bound must hold for the model as it runs in floating point.
+        shift: how far the neighbourhoods' centres were moved from the rows, which rounded them.
 
     Attributes:
-        shift: how far the neighbourhood's centres were moved from the rows, which rounded them.
         boxes: bounds on each node's output, as far as ``propagate`` has come.
-        errors: for each affine node, what a backward pass must allow for rounding at each output. For each
-            smooth activation, the model's own error.
+        errors: for each node that rounds, what a backward pass allows at each output.
         lines: the relaxation of each activation, made on first use.
+        centre, half: of the input's box, with rounding allowed for.
     """
 
-    graph: Graph
-    around: Neighbourhood
-    rounded: bool = True
-    shift: Tensor | float = 0.0
-    boxes: dict[int, Box] = field(default_factory=dict)
-    errors: dict[int, Tensor] = field(default_factory=dict)
-    lines: dict[int, Lines] = field(default_factory=dict)
-    _cube: tuple[Tensor, Tensor] | None = None
-
-    def own_precision(self, kernel: str = "") -> Precision:
-        """That of the arithmetic here."""
-        return Precision.of(self.around.x.dtype, self.around.x.device, kernel) if self.rounded else EXACT
+    def __init__(
+        self, graph: Graph, around: Neighbourhood, rounded: bool = True, shift: Tensor | float = 0.0
+    ) -> None:
+        self.graph, self.around = graph, around
+        self.rounding = Rounding(graph, around.x) if rounded else None
+        self.errors: dict[int, Tensor] = {}
+        self.lines: dict[int, Lines] = {}
+        box, slack = Box(around.inputs(around.low), around.inputs(around.high)), torch.zeros_like(around.x)
+        self.centre, self.half = torch.lerp(*box, 0.5), (box.upper - box.lower) / 2
+        if self.rounding:
+            slack, self.errors[0] = self.rounding.at_input(graph.nodes[0], box, shift)
+            box, self.half = box.widened(slack), self.half + self.errors[0]
+        self.boxes = {0: box}
+        self._balls = {} if around.is_box else {0: _Ball(around.x, around.scale[None], slack)}
 
     def propagate(
         self, tighten: Callable[["Relaxation", int], None] | None = None, last: int | None = None
     ) -> "Relaxation":
         """Find each node's box, up to ``last``. ``tighten`` is called before each activation."""
-        balls = self._start()
         for at in range(1, (self.graph.output if last is None else last) + 1):
             if tighten and isinstance(self.graph.nodes[at].operator, Activation):
                 tighten(self, at)
             node = self.graph.nodes[at]
             inputs = [self.boxes[source] for source in node.inputs]
             box = node.operator.interval(*inputs)
-            error = self._rounding(at, inputs, box) if self.rounded else None
-            if isinstance(node.operator, Affine) and len(inputs) == 1 and node.inputs[0] in balls:
-                box = self._through_ball(at, node.operator, balls, box, error)
-            self.boxes[at] = box if error is None else box.widened(error)
+            errors = self.rounding.at(node, inputs, box) if self.rounding else None
+            if isinstance(node.operator, Affine) and len(inputs) == 1 and node.inputs[0] in self._balls:
+                box = self._through_ball(at, node.operator, box, errors.interval if errors else 0.0)
+            if errors:
+                box, self.errors[at] = box.widened(errors.interval), errors.backward
+            self.boxes[at] = box
         return self
 
-    def _start(self) -> dict[int, _Ball]:
-        """Set the input's box. Where a ball cuts it, give that too."""
-        around, precision, own = self.around, self.graph.nodes[0].precision, self.own_precision()
-        box, slack = Box(around.inputs(around.low), around.inputs(around.high)), torch.zeros_like(around.x)
-        if self.rounded:
-            slack = precision.unit * box.magnitude + own.gamma(_INPUT_STEPS) * (box.magnitude + self.shift)
-            slack = _checked(slack + precision.tiny * precision.unit, box.magnitude, precision)
-            self.errors[0] = slack + self._summing_error(0) * box.magnitude
-        self.boxes[0] = box.widened(slack)
-        return {} if around.is_box else {0: _Ball(around.x, around.scale[None], slack)}
-
-    def _through_ball(
-        self, at: int, operator: Affine, balls: dict[int, _Ball], box: Box, error: Tensor | None
-    ) -> Box:
+    def _through_ball(self, at: int, operator: Affine, box: Box, error: Tensor | float) -> Box:
         """Up to the first node that mixes units a ball stays a ball, and there its reach is a dual norm."""
-        ball = balls[self.graph.nodes[at].inputs[0]]
+        ball = self._balls[self.graph.nodes[at].inputs[0]]
         centre, slack = operator(ball.centre), operator.absolute(ball.slack)
         if not operator.mixes:
-            balls[at] = _Ball(
-                centre, operator.absolute(ball.scale), slack if error is None else slack + error
-            )
-        elif operator.kernel:
-            reach = self.around.ball_extent(lambda power: operator.absolute(ball.scale**power, power=power))
-            reach = (
-                reach * (1 + self.own_precision(operator.kernel).of_sum(operator.fan_in + FEW_STEPS)) + slack
-            )
-            return box.within(Box(centre - reach, centre + reach))
-        return box
-
-    def _rounding(self, at: int, inputs: list[Box], box: Box) -> Tensor | None:
-        """Note the node's entry in ``errors``, and give what its interval must allow for."""
-        operator, precision = self.graph.nodes[at].operator, self.graph.nodes[at].precision
-        if isinstance(operator, Activation):
-            if (size := operator.size(inputs[0])) is None:
-                return None
-            self.errors[at] = (
-                precision.gamma(_LIBRARY_STEPS) + self.own_precision().gamma(_LIBRARY_STEPS)
-            ) * size
-            return self.errors[at]
-        assert isinstance(operator, Affine)
-        own, magnitudes = self.own_precision(operator.kernel), [source.magnitude for source in inputs]
-        own_sums = own.of_sum(operator.fan_in + FEW_STEPS)
-        size = operator.size(*magnitudes) * (1 + own_sums)
-        # No partial sum exceeds the sum of the terms of one sign, which is half of size + |total|.
-        partial = (
-            size if isinstance(operator, Rewritten) else torch.lerp(size, box.magnitude.minimum(size), 0.5)
+            self._balls[at] = _Ball(centre, operator.absolute(ball.scale), slack + error)
+        if not operator.kernel:
+            return box
+        reach = self.around.ball_extent(
+            lambda power: operator.absolute(powered(ball.scale, power), power=power)
         )
-        model = precision.gamma(operator.fan_in) * partial + (operator.fan_in + FEW_STEPS) * max(
-            precision.tiny, own.tiny
-        )
-        model = model + precision.of_sum(FEW_STEPS) * (1 + precision.gamma(operator.fan_in)) * size
-        model = _checked(model + operator.stated_error(*magnitudes), size, precision)
-        self.errors[at] = (
-            model * (1 + self._summing_error(at)) + own.of_sum(operator.fan_out + FEW_STEPS) * size
-        )
-        if operator.bias is not None:
-            self.errors[at] += self._summing_error(at) * operator.bias.abs()
-        return model + own_sums * size
-
-    def _summing_error(self, at: int) -> float:
-        """The relative error of a sum over a node's units, once it has been added to a pass's running total."""
-        return self.own_precision("matmul").of_sum(
-            self.graph.nodes[at].width + 3 * len(self.graph.nodes) + FEW_STEPS
-        )
+        reach = reach.nan_to_num(torch.inf) * (1 + (self.rounding.of_reach(operator) if self.rounding else 0))
+        return box.within(Box(centre, centre).widened(reach + slack))
 
     def drop_dead(self, at: int) -> None:
         """While propagating: take the units that are 0 on all rows out of a ReLU between two dense layers."""
@@ -161,7 +111,7 @@ class Relaxation:
         if self.graph.can_thin(at) and 0 < live.sum() < len(live):
             self.graph = self.graph.thinned(at, live)
             self.boxes[source] = Box(*(end[:, live] for end in self.boxes[source]))
-            if self.rounded:
+            if source in self.errors:
                 self.errors[source] = self.errors[source][:, live]
 
     def input_of(self, at: int) -> Box:
@@ -171,43 +121,24 @@ class Relaxation:
     def lines_of(self, at: int) -> Lines:
         """An activation's lines, set apart by what rounding may do."""
         if at not in self.lines:
-            operator, box = self.graph.nodes[at].operator, self.input_of(at)
-            assert isinstance(operator, Activation)
-            lines = operator.lines(box)
-            if self.rounded:
-                slope = operator.lower_slopes(box, lines).magnitude.maximum(lines.upper_slope.abs())
-                intercept = lines.lower_intercept.abs().maximum(lines.upper_intercept.abs())
-                error = self.own_precision().gamma(FEW_STEPS) * slope * box.magnitude + self.errors.get(at, 0)
-                error = error + self._summing_error(at) * (intercept + error)
-                lines = lines._replace(
-                    lower_intercept=lines.lower_intercept - error,
-                    upper_intercept=lines.upper_intercept + error,
-                )
+            activation, box = self.graph.activations(at)[at], self.input_of(at)
+            lines = activation.lines(box)
+            if self.rounding:
+                lines = self.rounding.set_apart(activation, box, lines, self.errors.get(at, 0.0))
             self.lines[at] = lines
         return self.lines[at]
 
-    def cube(self) -> tuple[Tensor, Tensor]:
-        """The centre and the half-widths of the input's box, with rounding allowed for."""
-        if self._cube is None:
-            lower, upper = self.boxes[0]
-            self._cube = torch.lerp(lower, upper, 0.5), (upper - lower) / 2 + self.errors.get(0, 0)
-        return self._cube
-
     def take(self, rows: Tensor, top: int, lines: bool = True) -> "Relaxation":
-        """What backward passes from ``top`` need, for some rows. They may repeat."""
-        taken = {self.graph.nodes[at].inputs[0] for at in self.graph.activations(top)}
-        around, needed = self.around, {*self.graph.ancestors(top)}
-        if not around.is_box:  # passes over a box read ``cube`` alone
-            around, needed = around.take(rows), needed | {0}
-        centre, half = self.cube()
-        return replace(
-            self,
-            around=around,
-            boxes={at: self.boxes[at].take(rows) for at in taken},
-            errors={at: error.index_select(0, rows) for at, error in self.errors.items() if at in needed},
-            lines={at: self.lines[at].take(rows) for at in needed & self.lines.keys()} if lines else {},
-            _cube=(centre.index_select(0, rows), half.index_select(0, rows)),
-        )
+        """Only what backward passes from ``top`` need, for some rows. They may repeat."""
+        part, needed = copy(self), {*self.graph.ancestors(top)}
+        if not self.around.is_box:  # passes over a box read ``centre`` and ``half`` alone
+            part.around, needed = self.around.take(rows), needed | {0}
+        sources = {self.graph.nodes[at].inputs[0] for at in self.graph.activations(top)}
+        part.boxes = {at: self.boxes[at].take(rows) for at in sources}
+        part.errors = {at: self.errors[at].index_select(0, rows) for at in needed & self.errors.keys()}
+        part.lines = {at: self.lines[at].take(rows) for at in needed & self.lines.keys() if lines}
+        part.centre, part.half = self.centre.index_select(0, rows), self.half.index_select(0, rows)
+        return part
 
     def backward(
         self, top: int, functions: Whole, added: dict[int, Tensor] | None = None, intervals: bool = False
@@ -244,16 +175,16 @@ class Relaxation:
         """The inputs at which a pass with one function for each row had its least values."""
         if result.delta is not None:
             return self.around.inputs(result.delta)
-        centre, half = self.cube()
-        return centre.addcmul(result.coefficients[0].sign(), half, value=-1)
+        return self.centre.addcmul(result.coefficients[0].sign(), self.half, value=-1)
+
+    def _rounding_loss(self, at: int, here: Whole) -> Tensor | float:
+        return vecdot(here.values.abs(), here.of_rows(self.errors[at])) if self.rounding else 0.0
 
     def _through_affine(
         self, at: int, operator: Affine, here: Whole
     ) -> tuple[Tensor | float, list[Whole | None]]:
         constant = 0.0 if operator.bias is None else here.times(operator.bias)
-        if self.rounded:
-            constant = constant - vecdot(here.values.abs(), here.of_rows(self.errors[at]))
-        return constant, here.through(operator)
+        return constant - self._rounding_loss(at, here), here.through(operator)
 
     def _through_lines(self, at: int, here: Whole, added: Tensor | None) -> tuple[Tensor, list[Whole | None]]:
         """A positive coefficient takes the lower line, and a negative one the upper."""
@@ -265,37 +196,31 @@ class Relaxation:
 
     def _least_on_box(self, at: int, here: Whole) -> Tensor:
         box = self.boxes[at]
-        lower, upper = box.widened(self._summing_error(at) * box.magnitude) if self.rounded else box
-        return vecdot(here.values, here.of_rows(lower)) + vecdot(
-            here.values.clamp(max=0), here.of_rows(upper - lower)
-        )
+        if self.rounding:
+            box = box.widened(self.rounding.of_sum(self.graph.nodes[at].width) * box.magnitude)
+        lower, upper = map(here.of_rows, box)
+        return (here.values.clamp(min=0) * lower).addcmul_(here.values.clamp(max=0), upper).sum(dim=1)
 
     def _least_on_input(self, here: Whole) -> tuple[Tensor, Tensor | None]:
         """The least values over the neighbourhood and, where a ball cuts the box, the δ that give them."""
         around, values = self.around, here.values
         if around.is_box:
-            centre, half = map(here.of_rows, self.cube())
-            return (values * centre).addcmul_(values.abs(), half, value=-1).sum(dim=1), None
+            at_centre = values * here.of_rows(self.centre)
+            return at_centre.addcmul_(values.abs(), here.of_rows(self.half), value=-1).sum(dim=1), None
         x, low, high = map(here.of_rows, (around.x, around.low, around.high))
         local = replace(around, x=x, low=low, high=high, scale=here.shared(around.scale))
         delta = local.best(-values.detach())
-        least = vecdot(values, local.inputs(delta))
-        return least - vecdot(values.abs(), here.of_rows(self.errors[0])) if self.rounded else least, delta
+        return vecdot(values, local.inputs(delta)) - self._rounding_loss(0, here), delta
 
 
-def _is_affine(operator: object) -> bool:
+def _is_affine(operator: Operator) -> bool:
     return isinstance(operator, Affine) and not isinstance(operator, Rewritten)
-
-
-def _checked(error: Tensor, size: Tensor, precision: Precision) -> Tensor:
-    """The error, which has no bound where the model's arithmetic may overflow."""
-    return error.masked_fill(size + error > precision.largest, torch.inf)
 
 
 def margin_functions(labels: Tensor, rivals: Tensor, outputs: int, like: Tensor) -> Tensor:
     """The coefficients of label's score − rival's score. A single output f stands for the scores 0 and f."""
-    picks = torch.eye(max(outputs, 2), dtype=like.dtype, device=like.device)[:, -outputs:]
-    return picks[labels] - picks[rivals]
+    functions = like.new_zeros(len(labels), max(outputs, 2))
+    return functions.scatter_(1, labels[:, None], 1).scatter_(1, rivals[:, None], -1)[:, -outputs:]
 
 
 def margin_bounds(graph: Graph, around: Neighbourhood, labels: Tensor, method: str = "interval") -> Tensor:
@@ -304,13 +229,12 @@ def margin_bounds(graph: Graph, around: Neighbourhood, labels: Tensor, method: s
     "interval" is IBP with the last affine nodes folded into the margins (Gowal et al., 2018). "linear" goes
     on back to the input along each activation's lines (CROWN-IBP; Zhang et al., 2020). Rounding is ignored.
     """
-    last = max((at for at, node in enumerate(graph.nodes) if not _is_affine(node.operator)), default=0)
+    last = max(at for at, node in enumerate(graph.nodes) if not _is_affine(node.operator))
     relaxation = Relaxation(graph, around, rounded=False).propagate(last=last)
     outputs = graph.nodes[-1].width
     classes = torch.arange(max(outputs, 2), device=labels.device)
     rows, rivals = (labels[:, None] != classes).nonzero(as_tuple=True)
-    functions = Whole(
-        margin_functions(labels[rows], rivals, outputs, around.x), None if len(classes) == 2 else rows
-    )
-    bounds = relaxation.backward(graph.output, functions, intervals=method == "interval").bounds
+    functions = margin_functions(labels[rows], rivals, outputs, around.x)
+    pairs = Whole(functions, None if len(classes) == 2 else rows)
+    bounds = relaxation.backward(graph.output, pairs, intervals=method == "interval").bounds
     return bounds.new_full((len(labels), len(classes)), torch.inf).index_put((rows, rivals), bounds)

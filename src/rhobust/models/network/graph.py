@@ -1,5 +1,6 @@
 """A network as a graph of operators on flat rows."""
 
+from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass, fields, replace
 from functools import cached_property
@@ -77,10 +78,15 @@ class Graph:
     def _ancestors(self) -> dict[int, list[int]]:
         return {}
 
+    @cached_property
+    def most_uses(self) -> int:
+        """The most times that one node is an input."""
+        return max(Counter(source for node in self.nodes for source in node.inputs).values(), default=0)
+
     def activations(self, top: int) -> dict[int, Activation]:
         """The activations among the ancestors of ``top``, by node."""
-        operators = ((at, self.nodes[at].operator) for at in self.ancestors(top))
-        return {at: operator for at, operator in operators if isinstance(operator, Activation)}
+        operators = {at: self.nodes[at].operator for at in self.ancestors(top)}
+        return {at: operator for at, operator in operators.items() if isinstance(operator, Activation)}
 
     def work(self, top: int) -> int:
         """What one pass between the input and ``top`` costs."""

@@ -102,9 +102,10 @@ class Network(Snapshot):
             return WarpedModel.of(self, features)
         if features.width * self.n_features > _MOST_PREPROCESSING_CELLS:
             raise UnreadableError("the steps before the network have too many columns for its bounds")
+        affine = features.affine
         slopes, offsets, slope_errors, offset_errors = (
             torch.tensor(dense(part).T, dtype=torch.float64, device=self.device)
-            for part in vars(features.affine).values()
+            for part in (affine.slopes, affine.offsets, affine.slope_errors, affine.offset_errors)
         )
         steps = Preprocessing(slopes, offsets, weight_errors=slope_errors, bias_errors=offset_errors)
         front = Graph((Node(Input(), (), features.width), Node(steps, (0,), self.n_features)))

@@ -100,8 +100,9 @@ class Affine(Operator):
         return 0.0
 
 
-def _powered(weight: Tensor, power: float) -> Tensor:
-    return weight.abs() if power == 1 else weight.abs() ** power
+def powered(weight: Tensor, power: float) -> Tensor:
+    """|weight|^power, and never less by underflow."""
+    return weight.abs() if power == 1 else weight.abs() ** power + torch.finfo(weight.dtype).tiny
 
 
 @dataclass(frozen=True, eq=False)
@@ -129,7 +130,7 @@ class Dense(Affine):
         return super().affine(*inputs)
 
     def absolute(self, *inputs: Tensor, power: float = 1) -> Tensor:
-        return _product(inputs[0], _powered(self.weight, power))
+        return _product(inputs[0], powered(self.weight, power))
 
     def transposed(self, coefficients: Tensor) -> tuple[Tensor]:
         return (_product(coefficients, self.weight.T),)
@@ -179,7 +180,7 @@ class Convolution(Affine):
         return self._apply(inputs[0], self.weight, backwards=False)
 
     def absolute(self, *inputs: Tensor, power: float = 1) -> Tensor:
-        return self._apply(inputs[0], _powered(self.weight, power), backwards=False)
+        return self._apply(inputs[0], powered(self.weight, power), backwards=False)
 
     def transposed(self, coefficients: Tensor) -> tuple[Tensor]:
         return (self._apply(coefficients, self.weight, backwards=True),)

@@ -15,6 +15,8 @@ from rhobust.models.network.windows import Whole
 
 #: The share of an allowance that goes to the bounds on the inner layers.
 _INNER_SHARE = 0.5
+#: The rivals of a row that get linear bounds before it is known whether any can be beaten.
+_FIRST_RIVALS = 16
 #: Problems that are bounded together may hold this many batches' worth of units.
 _BATCHES_HELD = 4
 
@@ -62,16 +64,25 @@ class Attempt:
         return margin_functions(self.problems.labels[rows], rivals, self.graph.nodes[-1].width, self.around.x)
 
     def _backward(self, relaxation: Relaxation, intervals: bool = False) -> None:
+        """One pass for each open pair. Of very many rivals, the rest follow only once one of the worst is beaten."""
+        lower, pairs = self.problems.lower, self._open_pairs()
+        count = lower.shape[1] if intervals else min(_FIRST_RIVALS, lower.shape[1])
+        first = pairs & torch.zeros_like(pairs).scatter_(1, lower.topk(count, largest=False).indices, True)
+        self._backward_on(relaxation, first, intervals)
+        promising = (first & (lower > self.tie)).any(dim=1, keepdim=True)
+        self._backward_on(relaxation, pairs & ~first & promising, intervals)
+
+    def _backward_on(self, relaxation: Relaxation, pairs: Tensor, intervals: bool) -> None:
         graph, lower = relaxation.graph, self.problems.lower
-        for pairs in batches(self._open_pairs().nonzero(), batch_size(graph, graph.output, lower.device)):
+        size = batch_size(graph, graph.output, lower.device, 1 / _BATCHES_HELD if intervals else 1)
+        for part in batches(pairs.nonzero(), size):
             if self.budget.spent:
                 return
-            rows, rivals = pairs.T
-            result = relaxation.backward(
-                graph.output, Whole(self._functions(rows, rivals), rows), intervals=intervals
-            )
-            lower[rows, rivals] = torch.fmax(lower[rows, rivals], result.bounds)
-            self.budget.spend(graph, graph.output, len(pairs))
+            rows, rivals = part.T
+            functions = Whole(self._functions(rows, rivals), rows)
+            bounds = relaxation.backward(graph.output, functions, intervals=intervals).bounds
+            lower[rows, rivals] = torch.fmax(lower[rows, rivals], bounds)
+            self.budget.spend(graph, graph.output, len(part))
 
     def _on_activations(self, allowance: float, decide: bool) -> Tensor:
         """A row needs all its rivals beaten, so the others wait until the one with the worst bound is."""

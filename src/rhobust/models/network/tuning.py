@@ -11,7 +11,7 @@ import torch
 from torch import Tensor
 from torch.linalg import vecdot
 
-from rhobust.models.network.bounds import FEW_STEPS, Backward, Relaxation
+from rhobust.models.network.bounds import Backward, Relaxation
 from rhobust.models.network.budget import Budget
 from rhobust.models.network.goals import Batch, Branches, Goals, end_to_end
 from rhobust.models.network.operators import Affine
@@ -109,10 +109,10 @@ def _start(goals: Goals, branches: Branches, local: Relaxation) -> _Ascent:
     slopes = branches.slopes.to(least.dtype).clamp(least, most)
     # What each split adds to the Lagrangian for each unit of its multiplier, less what rounding may take.
     sizes = goals.inputs_of_activations(local).magnitude.gather(1, branches.units) + branches.points.abs()
-    rounding = local.own_precision().gamma(branches.depth + 3 * len(local.graph.nodes) + FEW_STEPS)
+    rounding = local.rounding.of_sum(branches.depth) if local.rounding else 0.0
     offsets = branches.sides * branches.points - rounding * sizes
     moments = (torch.zeros_like(like) for like in (slopes, slopes, offsets, offsets))
-    point = local.cube()[0].clone(), torch.zeros_like(slopes)
+    point = local.centre.clone(), torch.zeros_like(slopes)
     return _Ascent(goals.functions[branches.goals], offsets, slopes, least, most, *moments, *point)
 
 

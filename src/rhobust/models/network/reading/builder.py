@@ -105,6 +105,14 @@ class Builder:
         self.steps.append(make)
         return len(self.nodes) - 1
 
+    def unknown(self, cause: str, operands: Sequence[Traced], shape: torch.Size) -> Tensor:
+        """The numbers of a result that no rule covers."""
+        sources = (
+            self.owners(torch.cat([operand.units.flatten() for operand in operands])).clamp(min=0).unique()
+        )
+        node = self.add(lambda _: Unknown(cause, shape.numel()), sources.tolist(), shape.numel())
+        return self.units(node).reshape(shape)
+
     def units(self, node: int) -> Tensor:
         """The numbers of a node's units."""
         return torch.arange(self._starts[node], self._starts[node] + self.nodes[node].width, device="cpu")

@@ -1,24 +1,28 @@
 """Watches the operators that Torch really runs, below all Python code, hooks and wrappers."""
 
 import inspect
+from collections.abc import Callable
+from functools import partial
 from typing import Any, NamedTuple
 
 import torch
 from torch import Tensor, nn
+from torch._ops import OpOverload
 from torch.overrides import TorchFunctionMode
 from torch.utils._python_dispatch import TorchDispatchMode
 from torch.utils._pytree import tree_leaves, tree_map, tree_map_only
 
-from rhobust.models.network.reading import elementwise, layers
+from rhobust.models.network.reading import elementwise, products, reductions
 from rhobust.models.network.reading.builder import (
     CONSTANT,
     OTHER_ROW,
     Builder,
     Traced,
-    Unknown,
     UnsupportedError,
 )
 
+_RULES = products.RULES | reductions.RULES
+_RULES |= {name: partial(elementwise.apply, rule) for name, rule in elementwise.RULES.items()}
 #: Operators that only copy cells. Run on the cells' numbers, they number their own result.
 _COPIES = {
     *("clone", "cat", "stack", "index", "index_select", "gather", "flip", "roll", "repeat", "where.self"),
@@ -39,10 +43,18 @@ _EXITS = {"numpy", "tolist", "data_ptr", "storage", "untyped_storage", "__array_
 class Call(NamedTuple):
     """An operation on constants, such as the scaling of a weight."""
 
-    operator: Any
+    operator: Callable
     args: tuple
     kwargs: dict[str, Any]
     result: Any
+
+
+class _Storage(NamedTuple):
+    """The numbers of a storage's cells. The storage is kept alive, so that no other takes its address."""
+
+    storage: torch.UntypedStorage
+    dtype: torch.dtype
+    units: Tensor
 
 
 class Recorder(TorchDispatchMode):
@@ -58,9 +70,8 @@ class Recorder(TorchDispatchMode):
     def __init__(self, rows: Tensor) -> None:
         super().__init__()
         self.builder, self.obstacles, self.draws, self.busy = Builder(rows), list[str](), False, False
-        #: By the address of a storage: a tensor that keeps it alive, and the numbers of its cells.
-        self._storages: dict[int, tuple[Tensor, Tensor]] = {}
-        self._made: set[int] = set()
+        self._storages: dict[int, _Storage] = {}
+        self._made = {_address(rows)}  # the storages that did not exist before
         units = torch.full(rows.shape, OTHER_ROW, device="cpu")
         units[0] = self.builder.units(0).reshape(rows.shape[1:])
         self._write(rows, units)
@@ -70,18 +81,22 @@ class Recorder(TorchDispatchMode):
         """Otherwise Torch imports its compiler on first use, which takes over a second."""
         return False
 
+    def follows(self, tensor: Tensor) -> bool:
+        """Whether anything that depends on the input has been put in the tensor's storage."""
+        return _address(tensor) in self._storages
+
     def read(self, tensor: Tensor) -> Traced | Tensor:
         """The tensor with its cells' numbers, if any of them depends on the input."""
-        if _address(tensor) not in self._storages:
+        if not self.follows(tensor):
             return tensor
-        if tensor.dtype != self._storages[_address(tensor)][0].dtype:
+        if tensor.dtype != self._storages[_address(tensor)].dtype:
             self.obstacles.append("the model reads the bits of its input as another type")
             return tensor
         units = self._units(tensor).clone(memory_format=torch.contiguous_format)
         return Traced(units, tensor) if units.any() else tensor
 
     def _units(self, tensor: Tensor) -> Tensor:
-        return self._storages[_address(tensor)][1].as_strided(
+        return self._storages[_address(tensor)].units.as_strided(
             tensor.shape, tensor.stride(), tensor.storage_offset()
         )
 
@@ -91,9 +106,10 @@ class Recorder(TorchDispatchMode):
         if not _address(tensor):
             self.obstacles.append("the model turns its input into a sparse or otherwise special tensor")
             return
-        if _address(tensor) not in self._storages:
+        if not self.follows(tensor):
             cells = tensor.untyped_storage().nbytes() // tensor.element_size()
-            self._storages[_address(tensor)] = tensor, torch.full((cells,), CONSTANT, device="cpu")
+            blank = torch.full((cells,), CONSTANT, device="cpu")
+            self._storages[_address(tensor)] = _Storage(tensor.untyped_storage(), tensor.dtype, blank)
         self._units(tensor).copy_(units)
 
     def __torch_dispatch__(self, func: Any, types: Any, args: tuple = (), kwargs: Any = None) -> Any:
@@ -103,114 +119,116 @@ class Recorder(TorchDispatchMode):
         finally:
             self.busy = was_busy
 
-    def _record(self, operator: Any, args: tuple, kwargs: dict[str, Any]) -> Any:
+    def _record(self, operator: OpOverload, args: tuple, kwargs: dict[str, Any]) -> Any:
         if torch._C._dispatch_has_kernel_for_dispatch_key(operator.name(), "CompositeImplicitAutograd"):
             with self:  # without autograd, as in inference mode, these arrive whole
                 return operator.decompose(*args, **kwargs)
         self.draws |= any(isinstance(leaf, torch.Generator) for leaf in tree_leaves((args, kwargs)))
-        written = _written(operator, args, kwargs)
+        only_views = operator.is_view or _name(operator) == "_unsafe_view" or _reshapes_in_place(operator)
+        written = [] if only_views else _written(operator, args, kwargs)
+        if any(_address(tensor) not in self._made for tensor in written if tensor.numel()):
+            self.obstacles.append("the model changes its own tensors as it runs")
+        if _name(operator) == "set":
+            self.obstacles.append("the model sets a tensor's storage")
         operands = tree_map_only(Tensor, self.read, (args, kwargs))
-        traced = _traced(operands)
-        if written and traced:  # keep the values that are about to be overwritten
-            operands = tree_map(_copied, operands, is_leaf=lambda leaf: isinstance(leaf, Traced))
+        if written and _traced(operands):
+            operands = _map_operands(self._kept, operands)
+
         result = operator(*args, **kwargs)
-        if not traced:
-            self._on_constants(Call(operator, args, kwargs, result), written)
-        elif not operator.is_view and _name(operator) != "_unsafe_view" and not _reshapes_in_place(operator):
+        if not written and (not only_views or _name(operator) == "lift_fresh"):
+            self._made |= {_address(leaf) for leaf in tree_leaves(result) if isinstance(leaf, Tensor)}
+        if not _traced(operands):
+            self.builder.steps.append(Call(operator, args, kwargs, result))
+        elif not only_views:
             self._on_traced(operator, *operands, result, written)
         return result
 
-    def _on_constants(self, call: Call, written: list[Tensor]) -> None:
-        kept = {_address(tensor) for tensor in written if tensor.numel()} - self._made - self._storages.keys()
-        if kept and not _reshapes_in_place(call.operator):
-            self.obstacles.append("the model changes its own tensors as it runs")
-        if _name(call.operator) == "set":
-            self.obstacles.append("the model sets a tensor's storage")
-        if not written and (not call.operator.is_view or _name(call.operator) == "lift_fresh"):
-            self._made |= {_address(leaf) for leaf in tree_leaves(call.result) if isinstance(leaf, Tensor)}
-        for tensor in written:
-            if _address(tensor) in self._storages:
-                self._write(tensor, torch.tensor(CONSTANT, device="cpu"))
-        self.builder.steps.append(call)
+    def _kept(self, operand: Any) -> Any:
+        """A copy of an operand, whose values may be about to be overwritten."""
+        if isinstance(operand, Traced):
+            return Traced(operand.units, operand.values.clone())
+        if isinstance(operand, Tensor):
+            self.builder.steps.append(call := Call(torch.clone, (operand,), {}, operand.clone()))
+            return call.result
+        return operand
 
     def _on_traced(
-        self, operator: Any, args: tuple, kwargs: dict[str, Any], result: Any, written: list[Tensor]
+        self, operator: OpOverload, args: tuple, kwargs: dict[str, Any], result: Any, written: list[Tensor]
     ) -> None:
+        """Number the first output by a rule. Any other output, and any without a rule, is unknown."""
         outputs = [leaf for leaf in tree_leaves(result) if leaf is not None]
-        leaks = torch.Tag.dynamic_output_shape in operator.tags and _name(operator) != "index"
-        if leaks or not all(isinstance(output, Tensor) for output in outputs):
+        shaping = _traced(args[1:]) if _name(operator) == "index" else True
+        shaped_by_input = torch.Tag.dynamic_output_shape in operator.tags and shaping
+        if shaped_by_input or not all(isinstance(output, Tensor) for output in outputs):
             self.obstacles.append(f"the model's control flow depends on its input, by {_place(operator)}")
             return
-        unknown, detail = (
-            [*outputs, *(tensor for tensor in written if all(tensor is not o for o in outputs))],
-            "",
-        )
+        unknown, detail = list({id(tensor): tensor for tensor in outputs + written}.values()), ""
         try:
             if outputs and (units := self._by_rule(operator, args, kwargs, outputs[0])) is not None:
                 self._write(unknown.pop(0), units)
         except UnsupportedError as error:
             detail = f" {error}"
-        for tensor in unknown:
-            if tensor.numel():
-                self._write(
-                    tensor,
-                    self._unknown(
-                        f"the bounds do not know {_place(operator, detail)}", (args, kwargs), tensor
-                    ),
-                )
+        for tensor in filter(Tensor.numel, unknown):
+            cause = f"the bounds do not know {_place(operator, detail)}"
+            self._write(tensor, self.builder.unknown(cause, _traced((args, kwargs)), tensor.shape))
 
-    def _unknown(self, cause: str, operands: Any, result: Tensor) -> Tensor:
-        owners = self.builder.owners(torch.cat([operand.units.flatten() for operand in _traced(operands)]))
-        operator = Unknown(cause, result.numel())
-        node = self.builder.add(lambda _: operator, owners.clamp(min=0).unique().tolist(), result.numel())
-        return self.builder.units(node).reshape(result.shape)
-
-    def _by_rule(self, operator: Any, args: tuple, kwargs: dict[str, Any], result: Tensor) -> Tensor | None:
+    def _by_rule(
+        self, operator: OpOverload, args: tuple, kwargs: dict[str, Any], result: Tensor
+    ) -> Tensor | None:
         """The numbers of the result's cells, or None if no rule covers the operator."""
-        names = {_name(operator), f"{_name(operator)}.{operator._overloadname}"}
         if operator.namespace != "aten" or not _address(result):
             return None
+        overload = f"{_name(operator)}.{operator._overloadname}"
+        name = overload if overload in _RULES or overload in _COPIES else _name(operator)
         arguments = _arguments(operator, args, kwargs)
-        if names & _BLANKS and not _traced(arguments[1:]):
+        if name in _BLANKS and not _traced(arguments[1:]):
             return torch.tensor(CONSTANT, device="cpu")
-        if names & {"_to_copy", "copy"}:
-            return self._cast(arguments["copy" in names], result)
-        if names & _COPIES and result.is_floating_point() and "out" not in kwargs:
-            return self._copy(operator, args, kwargs)
-        for name in names & elementwise.RULES.keys():
-            return elementwise.apply(elementwise.RULES[name], self.builder, result, *arguments)
-        for name in names & layers.RULES.keys():
-            return layers.RULES[name](self.builder, result, *arguments)
-        return None
+        if name in ("_to_copy", "copy"):
+            return self._cast(arguments[1 if name == "copy" else 0], result)
+        if name in _COPIES and "out" not in kwargs:
+            return _copied_units(operator, args, kwargs, result)
+        return _RULES[name](self.builder, result, *arguments) if name in _RULES else None
 
     def _cast(self, source: Traced | Tensor, result: Tensor) -> Tensor:
         if not isinstance(source, Traced):
             return torch.tensor(CONSTANT, device="cpu")
-        if (
-            torch.promote_types(source.values.dtype, result.dtype) == result.dtype
-            and source.values.is_floating_point()
-        ):
+        if _fits(source, result):
             return source.units
         return elementwise.apply(elementwise.rounded, self.builder, result, source)
 
-    def _copy(self, operator: Any, args: tuple, kwargs: dict[str, Any]) -> Tensor:
-        def numbers(leaf: Any) -> Any:
-            if isinstance(leaf, Traced):
-                if not leaf.values.is_floating_point():
-                    raise UnsupportedError("at places that depend on the input")
-                return leaf.units.double()
-            if isinstance(leaf, Tensor):
-                return (
-                    torch.zeros(leaf.shape, dtype=torch.float64, device="cpu")
-                    if leaf.is_floating_point()
-                    else leaf.cpu()
-                )
-            return leaf
 
-        args, kwargs = tree_map(numbers, (args, kwargs), is_leaf=lambda leaf: isinstance(leaf, Traced))
-        if _name(operator) in ("constant_pad_nd", "masked_fill") and not isinstance(args[-1], Tensor):
-            args = (*args[:2], CONSTANT)
-        return operator(*args, **kwargs).long()
+def _fits(source: Traced, result: Tensor) -> bool:
+    """Whether the result's type holds each value of the source's."""
+    dtype = source.values.dtype
+    return dtype.is_floating_point and torch.promote_types(dtype, result.dtype) == result.dtype
+
+
+def _copied_units(operator: OpOverload, args: tuple, kwargs: dict[str, Any], result: Tensor) -> Tensor:
+    """The numbers of the result's cells, for an operator that only copies cells."""
+
+    def place(leaf: Any) -> Any:
+        if isinstance(leaf, Traced):
+            raise UnsupportedError("at places that depend on the input")
+        return leaf.cpu() if isinstance(leaf, Tensor) else leaf
+
+    def numbers(leaf: Any) -> Any:
+        if isinstance(leaf, Tensor):
+            return torch.full(leaf.shape, CONSTANT, dtype=torch.float64, device="cpu")
+        if isinstance(leaf, Traced) and not _fits(leaf, result):
+            raise UnsupportedError("into another type")
+        return leaf.units.double() if isinstance(leaf, Traced) else leaf
+
+    def replaced(name: str, value: Any) -> Any:
+        if name == "value" and not isinstance(
+            value, Tensor | Traced
+        ):  # what padding and masks are filled with
+            return CONSTANT
+        return _map_operands(place if name in ("index", "indices", "mask", "condition") else numbers, value)
+
+    names = (argument.name for argument in operator._schema.arguments)
+    return operator(
+        *map(replaced, names, args), **{name: replaced(name, each) for name, each in kwargs.items()}
+    ).long()
 
 
 class Exits(TorchFunctionMode):
@@ -222,7 +240,7 @@ class Exits(TorchFunctionMode):
 
     def __torch_function__(self, func: Any, types: Any, args: tuple = (), kwargs: Any = None) -> Any:
         name, recorder = getattr(func, "__name__", ""), self.recorder
-        if name in _EXITS and not recorder.busy and _address(args[0]) in recorder._storages:
+        if name in _EXITS and not recorder.busy and recorder.follows(args[0]):
             recorder.obstacles.append(f"the model takes its input out of Torch, by {name}()")
         return func(*args, **(kwargs or {}))
 
@@ -233,12 +251,12 @@ def _address(tensor: Tensor) -> int:
     return tensor.untyped_storage()._cdata if plain else 0
 
 
-def _name(operator: Any) -> str:
+def _name(operator: OpOverload) -> str:
     """The same for an operator and for its form in place."""
     return operator._opname.removesuffix("_")
 
 
-def _reshapes_in_place(operator: Any) -> bool:
+def _reshapes_in_place(operator: OpOverload) -> bool:
     return torch.Tag.inplace_view in operator.tags and _name(operator) not in ("set", "resize", "resize_as")
 
 
@@ -247,17 +265,17 @@ def _traced(operands: Any) -> list[Traced]:
     return [leaf for leaf in leaves if isinstance(leaf, Traced)]
 
 
-def _copied(leaf: Any) -> Any:
-    return Traced(leaf.units, leaf.values.clone()) if isinstance(leaf, Traced) else leaf
+def _map_operands(function: Callable[[Any], Any], operands: Any) -> Any:
+    return tree_map(function, operands, is_leaf=lambda leaf: isinstance(leaf, Traced))
 
 
-def _arguments(operator: Any, args: tuple, kwargs: dict[str, Any]) -> list[Any]:
+def _arguments(operator: OpOverload, args: tuple, kwargs: dict[str, Any]) -> list[Any]:
     """All of them in order, with their defaults and without ``out``."""
     rest = (argument for argument in operator._schema.arguments[len(args) :] if not argument.is_out)
     return [*args, *(kwargs.get(argument.name, argument.default_value) for argument in rest)]
 
 
-def _written(operator: Any, args: tuple, kwargs: dict[str, Any]) -> list[Tensor]:
+def _written(operator: OpOverload, args: tuple, kwargs: dict[str, Any]) -> list[Tensor]:
     """The tensors that an operator changes."""
     schema = operator._schema.arguments
     given = dict(zip((argument.name for argument in schema), args, strict=False)) | kwargs
@@ -269,7 +287,7 @@ def _written(operator: Any, args: tuple, kwargs: dict[str, Any]) -> list[Tensor]
     return [leaf for leaf in tree_leaves(changed) if isinstance(leaf, Tensor)]
 
 
-def _place(operator: Any, detail: str = "") -> str:
+def _place(operator: OpOverload, detail: str = "") -> str:
     """The operator's name, and that of the module that is running it."""
     frame, name = inspect.currentframe(), operator._opname.strip("_").removeprefix("native_")
     while frame is not None and not isinstance(frame.f_locals.get("self"), nn.Module):
