@@ -98,6 +98,11 @@ def test_no_edge_lies_between_ends_that_differ_by_rounding():
     assert len(choose_edges([values - 0.05, values + 0.05], 255, np.finfo(float).eps)) == len(values)
 
 
+def test_large_numbers_that_are_close_keep_their_edges():
+    values = 3e6 + np.arange(20.0)
+    assert len(choose_edges([values - 0.1, values + 0.1], 255, np.finfo(np.float32).eps)) == 39
+
+
 def mixed_rows(classes, seed):
     """Three numbers, three 0/1 columns, two groups of one-hot columns and the first number's marker."""
     random = np.random.default_rng(seed)

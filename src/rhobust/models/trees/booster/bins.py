@@ -12,6 +12,8 @@ from rhobust.models.trees.booster.settings import MAX_BINS
 EDGE_SAMPLE = 40_000
 #: Ends of boxes that differ by less than this many roundings count as equal, and no edge goes between them.
 ROUNDINGS = 8
+#: But only if that is less than this share of a box's width: large numbers may be exact, and close together.
+NEGLIGIBLE_WIDTH = 1e-3
 #: The threshold that parts missing cells from all others.
 BELOW_ALL = float(np.finfo(np.float32).min)
 
@@ -62,17 +64,18 @@ class Category:
 def choose_edges(ends: list[Array], max_bins: int, precision: float) -> Array:
     """Edges midway between neighbouring ends of the rows' boxes, which is where a split's cost changes.
 
-    If there are too many gaps, those are taken that share the ends out most evenly. A value that many rows
-    have, such as 0, keeps an edge on both sides.
+    ``ends`` holds the low ends, the high ends, and then those of any moves. If there are too many gaps, those are
+    taken that share the ends out most evenly. A value that many rows have, such as 0, keeps an edge on both sides.
 
-    >>> choose_edges([np.array([0.0, 1.0, np.nan]), np.array([1.0, 3.0])], 255, 1e-16).tolist()
+    >>> choose_edges([np.array([0.0, 1.0, np.nan]), np.array([1.0, 3.0, np.nan])], 255, 1e-16).tolist()
     [0.5, 2.0]
     """
     values = np.concatenate([_sample(part, EDGE_SAMPLE // len(ends)) for part in ends])
     values = np.sort(values[np.isfinite(values)])
     below, above = values[:-1], values[1:]
-    size = np.maximum(abs(below), abs(above)) + _largest_move(ends)
-    gaps = np.flatnonzero(above - below > ROUNDINGS * precision * size)
+    width = np.fmax.reduce(ends[1] - ends[0], initial=0.0)
+    rounding = precision * (abs(below) + width)  # an end near 0 may have come from numbers as large as the box
+    gaps = np.flatnonzero(above - below > np.minimum(ROUNDINGS * rounding, NEGLIGIBLE_WIDTH * width))
     if len(gaps) >= max_bins:
         counts = np.diff(gaps, prepend=-1, append=len(values) - 1)
         counts = np.minimum(counts, 2 * len(values) / max_bins)
@@ -87,8 +90,3 @@ def _sample(values: Array, count: int) -> Array:
     if len(values) <= count:
         return values
     return np.append(values[:: len(values) // count], [np.fmin.reduce(values), np.fmax.reduce(values)])
-
-
-def _largest_move(ends: list[Array]) -> float:
-    """The widest box. An end near 0 has the rounding of the numbers of this size that it came from."""
-    return float(np.fmax.reduce(ends[1] - ends[0], initial=0.0))
