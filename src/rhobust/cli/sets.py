@@ -1,30 +1,41 @@
 """The options that state a question of the theory."""
 
 from dataclasses import dataclass
-from typing import Annotated, Any
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated, Any
 
 from typer import Argument, Option
 
 from rhobust._utils.errors import InputError, choices, number
 
+if TYPE_CHECKING:
+    from rhobust.theory import Hypotheses
+
 LossText = Annotated[
     str, Argument(metavar="LOSS", help="hinge, 'ramp(shift=0.9)', or a formula in t.", show_default=False)
 ]
+TableFile = Annotated[
+    Path | None, Option("--table", metavar="FILE", help="Also write the table, as FILE.csv or for LaTeX as FILE.tex.")
+]
+#: The sets of the table that `audit` prints.
 SETS = ("linear", "relu", "glm", "networks", "all")
+OTHER_SETS = ("bounded-linear", "bounded-networks")
 
 
 @dataclass
 class SetOptions:
     """A hypothesis set."""
 
-    hypotheses: Annotated[str | None, Option(help="linear, relu, glm, networks or all.")] = None
+    hypotheses: Annotated[str | None, Option(help="linear, bounded-linear, relu, glm, networks, bounded-networks or all.")] = None
     link: Annotated[str, Option(help="For glm: identity, relu, tanh, sigmoid or a formula in t.")] = "tanh"
-    max_bias: Annotated[float, Option(help="For relu and glm: the largest |b|.")] = 1.5
+    max_bias: Annotated[float, Option(help="For relu, glm and the bounded sets: the largest bias.")] = 1.5
+    max_weight: Annotated[float, Option(help="For the bounded sets: W, the largest norm of a weight vector.")] = 1.0
+    max_output: Annotated[float, Option(help="For bounded-networks: Λ, the largest ℓ1 norm of the last layer.")] = 1.0
     max_score: Annotated[float, Option(help="For networks: the largest |score|.")] = float("inf")
     x_norm: Annotated[str, Option(metavar="LOW:HIGH", help="The range of ‖x‖; 1:1 is the sphere.")] = "0:1"
     norm: Annotated[str, Option(help="The attacker's norm.")] = "2"
 
-    def build(self, name: str) -> Any:
+    def build(self, name: str) -> "Hypotheses":
         """The set of that name, with these options."""
         from rhobust import theory
 
@@ -37,8 +48,12 @@ class SetOptions:
                 return theory.ReLU(self.max_bias, **inputs)
             case "glm" | "generalized-linear" | "generalised-linear":
                 return theory.GeneralizedLinear(self.link, self.max_bias, **inputs)
+            case "bounded-linear":
+                return theory.BoundedLinear(self.max_weight, self.max_bias, **inputs)
+            case "bounded-networks":
+                return theory.BoundedNetworks(self.max_output, self.max_weight, self.max_bias, **inputs)
             case "networks":
-                return theory.Networks(self.max_score)
+                return theory.Networks(self.max_score, self.norm)
             case "all" | "all-functions":
-                return theory.AllFunctions()
-        raise InputError(f"Unknown hypothesis set {name!r}. {choices(name, SETS)}")
+                return theory.AllFunctions(self.norm)
+        raise InputError(f"Unknown hypothesis set {name!r}. {choices(name, SETS + OTHER_SETS)}")

@@ -104,11 +104,16 @@ def _good_and_bad(
     return good, [part for side in sides if side.adversarial_risk(eta) > best for part in sides[side]], best
 
 
-def witness_at(land: Landscape, x_norm: Fraction, eta: Fraction) -> Witness | None:
-    """A model with adversarial excess whose surrogate risk is proved to be no more than that of any without."""
-    good, bad, best = _good_and_bad(land, x_norm, eta)
+def witness_at(land: Landscape, x_norm: Fraction, eta: Fraction, up_to: Fraction | None = None) -> Witness | None:
+    """A model with adversarial excess whose surrogate risk is proved to be no more than that of any without.
+
+    Args:
+        up_to: it must be a witness for every ‖x‖ up to this, as is needed if ‖x‖ is irrational.
+    """
+    _, bad, best = _good_and_bad(land, x_norm, eta)
+    good, _, best_further_out = _good_and_bad(land, up_to or x_norm, eta)
     model = land.best(bad, eta)
-    if model is None or model.side.adversarial_risk(eta) == best:
+    if model is None or model.side.adversarial_risk(eta) == best or best != best_further_out:
         return None
     level = land.risk(model, eta)
     if any(sign(dip.bound - level) < 0 for dip in land.dips(good, eta)):
@@ -116,13 +121,11 @@ def witness_at(land: Landscape, x_norm: Fraction, eta: Fraction) -> Witness | No
     return _described(land, x_norm, eta, model, best)
 
 
-def holds_at(land: Landscape, x_norm: Fraction, eta: Fraction) -> bool:
-    """Whether, at one x and η, some model is proved to beat every model with adversarial excess."""
-    good, bad, _ = _good_and_bad(land, x_norm, eta)
-    model = land.best(good, eta)
-    return model is not None and all(
-        sign(dip.bound - land.risk(model, eta)) > 0 for dip in land.dips(bad, eta)
-    )
+def holds_at(land: Landscape, x_norm: Fraction, eta: Fraction, up_to: Fraction) -> bool:
+    """Whether, at one η and in a range of ‖x‖, some model is proved to beat every one with adversarial excess."""
+    model = land.best(_good_and_bad(land, x_norm, eta)[0], eta)
+    rivals = land.dips(_good_and_bad(land, up_to, eta)[1], eta)
+    return model is not None and all(sign(dip.bound - land.risk(model, eta)) > 0 for dip in rivals)
 
 
 def _tilted(land: Landscape, x_norm: Fraction, eta: Fraction) -> Witness | None:

@@ -175,6 +175,27 @@ class SurrogateBounds:
         with suppress(Unsettled):
             self._least = float(fractions_around(land.phi.least.bound)[0])
 
+    @cached_property
+    def lines(self) -> list[tuple[float, float, int]]:
+        """For a piecewise linear loss of one margin: each piece's ends, and its slope in a common whole unit."""
+        pieces = [] if self._both_ends else self.land.phi.pieces
+        slopes = [piece.branches[0].slope.rational if len(piece.branches) == 1 else None for piece in pieces]
+        known = [slope for slope in slopes if slope is not None]
+        if len(known) < len(slopes):
+            return []
+        unit = math.lcm(*(slope.denominator for slope in known))
+        return [(float(start), float(stop), int(slope * unit)) for (start, stop, _), slope in zip(pieces, known, strict=True)]
+
+    def steepest_rise(self, cells: Array, way: int) -> int:
+        """A whole number with the sign of the fastest that the risk may rise, in any cell, as the bias moves one way."""
+        pieces = self.plane.pieces
+        margin = self.plane.margins(self.plane.projection(cells), float(self.land.supremum), False).value
+        rises = np.full(margin.low.shape, -math.inf, dtype=object)
+        for start, stop, slope in self.lines:
+            own = (way * pieces.y).astype(object) * slope
+            rises = np.where((margin.low <= stop) & (start <= margin.high), np.maximum(rises, own), rises)
+        return max(rises @ pieces.masses.counts)
+
     def _of_margin(self, margin: Margins) -> Margins:
         """Where the loss is level its bounds are one number, so that a tie between two plateaus shows as one."""
         loss, slope = value_and_slope(self.land.phi.f, margin.value)

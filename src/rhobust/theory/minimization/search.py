@@ -11,7 +11,7 @@ from rhobust.losses.intervals import ROUNDING, ZERO, Bounds
 from rhobust.theory.calibration.landscape import Landscape
 from rhobust.theory.minimization.best_risk import BestRisk
 from rhobust.theory.minimization.cells import Budget, Table, centres, relative_widths, split
-from rhobust.theory.minimization.plane import DIRECTION, OCTANTS, Plane, SurrogateBounds
+from rhobust.theory.minimization.plane import BIAS, DIRECTION, OCTANTS, Plane, SurrogateBounds
 
 #: The least surrogate risk is found to this share of itself or, while the verdict is open, as far as floats go.
 ACCURACY, FULL_ACCURACY = 1e-12, 2e-14
@@ -19,6 +19,8 @@ ACCURACY, FULL_ACCURACY = 1e-12, 2e-14
 SHARE_OF_BLUR = 0.05
 #: Surrogate risks within this share of each other count as equal in the figures. No verdict rests on it.
 TIE = 1e-13
+#: An exact tie is looked for only between risks within this share of each other.
+NEAR_TIE = 1e-9
 #: The first step of the local search that places a minimum on a continuous distribution.
 POLISH_REACH = 0.01
 
@@ -156,7 +158,7 @@ class Search:
         undecided = self.best is not None and self.consistent is None
         blur = leaves.centre_high - leaves.centre_low
         accuracy = (FULL_ACCURACY if undecided else ACCURACY) * abs(self.incumbent) + SHARE_OF_BLUR * blur
-        loose = leaves.centre_low - leaves.low > accuracy
+        loose = (leaves.centre_low if undecided else leaves.centre_low.min()) - leaves.low > accuracy
         if not np.ptp(
             self.plane.limits[1:], axis=1
         ).any():  # with one coordinate, follow each arc to its ends
@@ -191,7 +193,7 @@ class Search:
             return True
         good_enough = int((best.high + missing) * total)
         rivals, bad = leaves[leaves.error_low <= good_enough], leaves[leaves.centre_error_low > good_enough]
-        if not len(rivals) or (len(bad) and self._is_unbeaten(bad, rivals)):
+        if not len(rivals) or (len(bad) and (self._is_unbeaten(bad, rivals) or self._slides(bad, rivals, good_enough))):
             return False
         return None
 
@@ -206,6 +208,27 @@ class Search:
         for rows in chunks(len(close), len(self.weights)):
             theirs = self.surrogate.losses(self.plane.projection(close[rows]), False).value.low
             if any(self._exact_lead(row, own[0]) < 0 for row in np.unique(theirs, axis=0)):
+                return False
+        return True
+
+    def _slides(self, bad: Leaves, rivals: Leaves, good_enough: int) -> bool:
+        """Whether every rival can become bad at no cost by a change of bias.
+
+        Under a piecewise linear loss the slopes of several points may cancel, so that the minimisers fill a range
+        of biases. Bounds on values cannot show such a tie, but exact slopes can.
+        """
+        tied = bad[bad.centre_high <= rivals.low.min() + NEAR_TIE * abs(self.incumbent)]
+        if not (len(tied) and self.plane.hypotheses.bias and self.surrogate.lines):
+            return False
+        target = np.median(tied.cells[:, BIAS])
+        ends = rivals.cells.copy()
+        ends[:, BIAS] = target
+        if self.plane.errors(self.plane.projection(ends))[0].min() <= good_enough:
+            return False
+        for way, start in ((1, rivals.cells[:, BIAS, 0]), (-1, rivals.cells[:, BIAS, 1])):
+            paths = ends[way * (target - start) > 0]
+            paths[:, BIAS, int(way < 0)] = start[way * (target - start) > 0]
+            if len(paths) and self.surrogate.steepest_rise(paths, way) > 0:
                 return False
         return True
 

@@ -6,7 +6,6 @@ from fractions import Fraction
 import numpy as np
 
 from rhobust._utils.arrays import Array
-from rhobust.losses.exact.forms import exact
 from rhobust.losses.outline import FAR
 from rhobust.theory.calibration.landscape import Landscape
 from rhobust.theory.distributions import Discrete, Distribution
@@ -64,8 +63,7 @@ def network_findings(
         )
     if bounded and len(points.locations[0]) > 1:
         return found
-    x_norm = exact(norm(points.X[0], hypotheses.p)) if bounded else Fraction(0)
-    return pointwise(found, land, x_norm, points)
+    return pointwise(found, land, points)
 
 
 def _trained_findings(
