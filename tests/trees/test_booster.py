@@ -85,7 +85,7 @@ def test_leaf_values_are_those_of_a_convex_solver(seed):
 
 def test_bins_agree_with_their_thresholds():
     values = np.append(np.random.default_rng(0).normal(size=3000), np.zeros(5000))
-    edges = choose_edges([values, values], 255, 1e-16)
+    edges = choose_edges([values, values], np.arange(len(values)), 255, 1e-16)
     assert 200 < len(edges) < 255
     probes = np.concatenate([values, edges, np.nextafter(edges, np.inf)])
     np.testing.assert_array_equal(Number(0, edges).bins(probes), 1 + (probes[:, None] > edges).sum(axis=1))
@@ -95,12 +95,17 @@ def test_bins_agree_with_their_thresholds():
 
 def test_no_edge_lies_between_ends_that_differ_by_rounding():
     values = np.arange(-10, 11) / 10
-    assert len(choose_edges([values - 0.05, values + 0.05], 255, np.finfo(float).eps)) == len(values)
+    assert len(
+        choose_edges([values - 0.05, values + 0.05], np.arange(len(values)), 255, np.finfo(float).eps)
+    ) == len(values)
 
 
 def test_large_numbers_that_are_close_keep_their_edges():
     values = 3e6 + np.arange(20.0)
-    assert len(choose_edges([values - 0.1, values + 0.1], 255, np.finfo(np.float32).eps)) == 39
+    assert (
+        len(choose_edges([values - 0.1, values + 0.1], np.arange(len(values)), 255, np.finfo(np.float32).eps))
+        == 39
+    )
 
 
 def mixed_rows(classes, seed):

@@ -169,6 +169,19 @@ def test_class_weights_move_the_errors():
     assert weighted[1].certified_error < plain[1].certified_error - 0.1
 
 
+def test_a_rare_class_gets_its_own_threshold():
+    X = np.random.default_rng(0).uniform(size=(100_000, 1))
+    model = fit(X, X[:, 0] > 0.9995, Threat(0))
+    assert model.predict([[0.9993], [0.9997]]).tolist() == [False, True]
+
+
+def test_rows_that_repeat_count_each_time():
+    """Each of eight patterns has its label in 60% of its rows."""
+    X = np.repeat(np.eye(8), 120, axis=0)
+    y = (np.arange(960) % 5 < 3) == (X.argmax(axis=1) % 2)
+    assert fit(X, y).predict(np.eye(8)).tolist() == [False, True] * 4
+
+
 def test_the_limits_on_trees_hold():
     X, y = blobs(3000, spread=2)
     trees = fit(X, y, max_iter=7, max_leaf_nodes=5, min_split_gain=0).ensemble_

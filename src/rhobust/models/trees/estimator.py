@@ -5,11 +5,12 @@ from concurrent.futures import ThreadPoolExecutor
 from dataclasses import replace
 from typing import Any
 
+import numpy as np
 from joblib import effective_n_jobs
 
 from rhobust._utils.arrays import Array
 from rhobust._utils.errors import listing
-from rhobust._utils.rows import merged_rows
+from rhobust._utils.rows import SMALL_TABLE, merged_rows
 from rhobust.estimators import MajorityClassWarning, RobustClassifier
 from rhobust.losses import Loss
 from rhobust.models.training import Training
@@ -91,14 +92,12 @@ class RobustBoostingClassifier(RobustClassifier):
         from rhobust.models.trees.booster.boosting import boost
         from rhobust.models.trees.compiling import compiling
 
-        X, labels, weights = merged_rows(data.X, data.labels, data.weights)
-        data = data._replace(X=X, labels=labels, weights=weights)
         settings = given_settings(self.get_params(deep=False))
         loss = DEFAULT_LOSS if self.loss is None else self.loss
         threads = effective_n_jobs(self.n_jobs)
         with compiling("the booster"), ThreadPoolExecutor(threads) as pool:
             each = pool.map if threads > 1 else map
-            self.ensemble_, self.n_iter_ = boost(data, Objective(loss), settings, each)
+            self.ensemble_, self.n_iter_ = boost(_spelt_out(data), Objective(loss), settings, each)
         self.loss_ = loss.replace()
         if not len(self.ensemble_.roots):
             majority = self.classes_[[self.ensemble_.intercept.argmax()]]
@@ -129,3 +128,15 @@ class RobustBoostingClassifier(RobustClassifier):
         tags.input_tags.sparse = True
         tags.input_tags.allow_nan = True
         return tags
+
+
+def _spelt_out(data: Training) -> Training:
+    """A small table with whole weights as repeated rows in an order of their own, and any other as it is.
+
+    Rows are drawn at random, so only then does a weight of 2 give the same model as a row that is there twice.
+    """
+    if data.weights.sum() > SMALL_TABLE or np.any(data.weights % 1):
+        return data
+    X, labels, counts = merged_rows(data.X, data.labels, data.weights)
+    rows = np.repeat(np.arange(len(counts)), counts.astype(int))
+    return data._replace(X=X[rows], labels=labels[rows], weights=np.ones(len(rows)))

@@ -8,8 +8,10 @@ from rhobust._utils.arrays import Array
 from rhobust.models.trees.booster.kernels import find_bins
 from rhobust.models.trees.booster.settings import MAX_BINS
 
-#: Edges are chosen from about this many values of a feature.
-EDGE_SAMPLE = 40_000
+#: Edges are chosen from about this many rows.
+EDGE_SAMPLE = 20_000
+#: A class counts as at least this share of them, or the few bins that hold a rare one would be too coarse.
+LEAST_CLASS_SHARE = 0.05
 #: Ends of boxes that differ by less than this many roundings count as equal, and no edge goes between them.
 ROUNDINGS = 8
 #: But only if that is less than this share of a box's width: large numbers may be exact, and close together.
@@ -61,20 +63,31 @@ class Category:
         return self.columns[last - 1], 0.5
 
 
-def choose_edges(ends: list[Array], max_bins: int, precision: float) -> Array:
+def edge_rows(labels: Array) -> Array:
+    """The rows to choose edges from, where ``labels`` is grouped by class. Those of a rare class repeat."""
+    _, starts, sizes = np.unique(labels, return_index=True, return_counts=True)
+    shares = np.maximum(sizes / len(labels), min(LEAST_CLASS_SHARE, 1 / len(sizes)))
+    counts = np.rint(shares * min(len(labels), EDGE_SAMPLE)).astype(int)
+    spread = zip(starts, sizes, counts, strict=True)
+    return np.concatenate([start + np.arange(count) * size // count for start, size, count in spread])
+
+
+def choose_edges(ends: list[Array], rows: Array, max_bins: int, precision: float) -> Array:
     """Edges midway between neighbouring ends of the rows' boxes, which is where a split's cost changes.
 
     ``ends`` holds the low ends, the high ends, and then those of any moves. If there are too many gaps, those are
     taken that share the ends out most evenly. A value that many rows have, such as 0, keeps an edge on both sides.
 
-    >>> choose_edges([np.array([0.0, 1.0, np.nan]), np.array([1.0, 3.0, np.nan])], 255, 1e-16).tolist()
+    >>> choose_edges([np.array([0.0, 1.0, np.nan]), np.array([1.0, 3.0, np.nan])], np.arange(3), 255, 1e-16).tolist()
     [0.5, 2.0]
     """
-    values = np.concatenate([_sample(part, EDGE_SAMPLE // len(ends)) for part in ends])
+    values = np.concatenate([_sample(part, rows) for part in ends])
     values = np.sort(values[np.isfinite(values)])
     below, above = values[:-1], values[1:]
     width = np.fmax.reduce(ends[1] - ends[0], initial=0.0)
-    rounding = precision * (abs(below) + width)  # an end near 0 may have come from numbers as large as the box
+    rounding = precision * (
+        abs(below) + width
+    )  # an end near 0 may have come from numbers as large as the box
     gaps = np.flatnonzero(above - below > np.minimum(ROUNDINGS * rounding, NEGLIGIBLE_WIDTH * width))
     if len(gaps) >= max_bins:
         counts = np.diff(gaps, prepend=-1, append=len(values) - 1)
@@ -85,8 +98,9 @@ def choose_edges(ends: list[Array], max_bins: int, precision: float) -> Array:
     return below[gaps] / 2 + above[gaps] / 2
 
 
-def _sample(values: Array, count: int) -> Array:
-    """About ``count`` of the values, with the extremes among them."""
-    if len(values) <= count:
-        return values
-    return np.append(values[:: len(values) // count], [np.fmin.reduce(values), np.fmax.reduce(values)])
+def _sample(values: Array, rows: Array) -> Array:
+    """The values of ``rows``, as far as they go, and the two extremes if the table is only sampled."""
+    sample = values[rows[rows < len(values)]]
+    if len(values) <= EDGE_SAMPLE:
+        return sample
+    return np.append(sample, [np.fmin.reduce(values), np.fmax.reduce(values)])

@@ -15,7 +15,7 @@ import numpy as np
 
 from rhobust._utils.arrays import Array, Matrix, dense, is_sparse
 from rhobust.models.training import Training
-from rhobust.models.trees.booster.bins import MAX_BINS, Category, Number, choose_edges
+from rhobust.models.trees.booster.bins import MAX_BINS, Category, Number, choose_edges, edge_rows
 from rhobust.models.trees.booster.columns import usable_columns
 from rhobust.models.trees.booster.kernels import BLOCK
 from rhobust.threat import Region
@@ -115,7 +115,9 @@ def bin_rows(data: Training, max_bins: int, each: Mapper) -> Boxes:
     movers = int(data.movers[labels].sum())
     most_moves = MAX_EFFECTS // max(1, movers * (len(data.movers) - 1))
     numbers, groups = usable_columns(data, most_moves)
-    rows = _Rows(data.X.tocsc() if is_sparse(data.X) else data.X, order, movers, data.region)
+    rows = _Rows(
+        data.X.tocsc() if is_sparse(data.X) else data.X, order, edge_rows(labels), movers, data.region
+    )
     share = _box_share(data.region, most_moves)
     binned = [*each(lambda column: _number(rows, column, share, max_bins), numbers)]
     binned += each(lambda group: _category(rows, group, most_moves // len(groups)), groups)
@@ -158,8 +160,11 @@ def _box_share(region: Region, most_moves: int) -> float:
 
 
 class _Rows(NamedTuple):
+    """The rows ``order`` of ``X``. Edges come from their ``sample``, and their first ``movers`` may change."""
+
     X: Matrix
     order: Array
+    sample: Array
     movers: int
     region: Region
 
@@ -184,7 +189,7 @@ def _number(rows: _Rows, column: int, share: float, max_bins: int) -> _Binned:
     if share < 1 and region.radius * region.scale[0]:
         options.append(_Option(Budget.BALL, *_ends(moving, region, 1.0)))
     ends = [low, high, *(end for option in options for end in (option.low, option.high))]
-    feature = Number(column, choose_edges(ends, max_bins, float(np.finfo(rows.X.dtype).eps)))
+    feature = Number(column, choose_edges(ends, rows.sample, max_bins, float(np.finfo(rows.X.dtype).eps)))
     marker = int(rows.region.absent[column])
     options = [
         option._replace(low=feature.bins(option.low), high=feature.bins(option.high), marker=marker)
