@@ -1,6 +1,7 @@
 """``rhobust predict``."""
 
 import sys
+import warnings
 from pathlib import Path
 from typing import Annotated
 
@@ -34,20 +35,23 @@ def predict(
     """Write CSV with a prediction for each row, in order. Columns are matched by name."""
     opt.check_outputs([out], [model, data])
     from rhobust._utils.atomic import write_atomically
-    from rhobust.io.models import load_model, source_of
-    from rhobust.io.predictions import prediction_columns, to_csv
+    from rhobust.io.predictions import to_csv
+    from rhobust.io.predictor import Predictor
     from rhobust.io.tables import read_table
 
-    fitted = load_model(model)
-    table = read_table(data, like=source_of(fitted), labelled=False, keep=keep or (), **vars(reading))
-    X = table.features_for(fitted)
-    columns = [*table.kept.items(), *prediction_columns(fitted, X, scores, probabilities).items()]
+    predictor = Predictor.open(model)
+    table = read_table(data, like=predictor.source, labelled=False, keep=keep or (), **vars(reading))
+    class_scores, unseen = predictor.scores(table)
+    columns = [*table.kept.items(), *predictor.columns(class_scores, scores, probabilities).items()]
     if explain:
+        from rhobust.io.models import load_model
         from rhobust.reporting.rows import reason_columns
 
-        columns += reason_columns(fitted, X, table.names).items()
+        fitted = load_model(model)
+        with warnings.catch_warnings(action="ignore"):  # the notes below tell of unseen categories
+            columns += reason_columns(fitted, table.features_for(fitted), table.names).items()
     content = to_csv(columns)
-    for note in table.notes:
+    for note in [*table.notes, *unseen]:
         print(f"Note: {note}", file=sys.stderr)
     if out:
         write_atomically(out, content)

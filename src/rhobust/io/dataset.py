@@ -84,18 +84,19 @@ class Table:
             return self.X
         if hasattr(model, "encoder_"):
             return self.X.set_axis(model.columns_, axis=1)
-        numbers = self.numbers("this model")
+        numbers = self.numbers("this model", model.snapshot().takes_missing)
         return pd.DataFrame(numbers, columns=model.columns_) if model.columns_ else numbers
 
-    def numbers(self, user: str) -> Any:
-        """X as a matrix, for a ``user`` that has no rule for text or for missing cells."""
+    def numbers(self, user: str, takes_missing: bool = False) -> Any:
+        """X as a matrix, for a ``user`` that has no rule for text."""
         if self.source.indices is not None:
             return self.X
         if text := [name for name, kind in self.source.kinds.items() if kind == "text"]:
             raise InputError(
                 f"These columns hold text, and {user} takes numbers only: {listing(text)}. Use --ignore."
             )
-        for row, column in np.argwhere(self.X.isna().to_numpy()):
+        if not takes_missing and len(gaps := np.argwhere(self.X.isna().to_numpy())):
+            row, column = gaps[0]
             raise InputError(
                 f"In column {self.X.columns[column]!r}, line {self.lines[row]} is empty, and {user} has no "
                 "rule for missing cells. Fill it in."

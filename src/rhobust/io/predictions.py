@@ -13,24 +13,6 @@ _FORMULA_STARTS = ("=", "+", "-", "@", "\t", "\r")
 _HARMLESS = re.compile(r"[+-]+|[+-][\d.,]+([eE][+-]?\d+)?")
 
 
-def prediction_columns(
-    model: Any, X: Any, scores: bool = False, probabilities: bool = False
-) -> dict[str, Array]:
-    """``prediction`` and, if asked, ``probability_LABEL``, and ``score`` or ``score_LABEL``.
-
-    Two classes have one score, which is above 0 for the second.
-    """
-    columns = {"prediction": model.predict(X)}
-    if probabilities:
-        names = [f"probability_{label}" for label in model.classes_]
-        columns.update(zip(names, model.predict_proba(X).T, strict=True))
-    if scores:
-        values = model.decision_function(X)
-        names = ["score"] if values.ndim == 1 else [f"score_{label}" for label in model.classes_]
-        columns.update(zip(names, values.reshape(len(values), -1).T, strict=True))
-    return columns
-
-
 def to_csv(columns: Iterable[tuple[Hashable, Array]]) -> bytes:
     """A header and a line for each row. Two columns may share a name."""
     names, contents = zip(*columns, strict=True)

@@ -1,6 +1,6 @@
 """What every family of model offers, and the one table of families.
 
-A family is a package with three functions, whose own import costs next to nothing:
+A family is a package with four functions, whose own import costs next to nothing:
 
 ``adapt(model, X) -> Classifier | None``
     For what is not a scikit-learn classifier (a Torch module, a booster, the path of a model file), an object
@@ -10,6 +10,8 @@ A family is a package with three functions, whose own import costs next to nothi
     cannot be read exactly.
 ``estimator_class() -> type``
     The family's own robust estimator.
+``from_data(data) -> Snapshot``
+    That estimator's snapshot again, from what its ``to_data`` gave.
 """
 
 import math
@@ -198,6 +200,13 @@ def runs_as(model: object, kind: type) -> bool:
     harmless = ("fit", "score", "__init__", "__repr__", "__sklearn_tags__")
     replaced = {name for addition in additions for name in addition if callable(getattr(kind, name, None))}
     return all(name in harmless or name.endswith("_request") for name in replaced)
+
+
+def layers_from_data(data: dict[str, Any]) -> list[tuple[Array, Array]]:
+    """The weights and offsets that a model file holds for a linear model or a network."""
+    return [
+        (np.array(layer["weights"], float), np.array(layer["offsets"], float)) for layer in data["layers"]
+    ]
 
 
 def class_scores(scores: Array) -> Array:

@@ -12,16 +12,13 @@ from sklearn.utils import Tags, get_tags
 from sklearn.utils.metaestimators import available_if
 from sklearn.utils.validation import check_is_fitted
 
-from rhobust._utils.arrays import Array, chunks
+from rhobust._utils.arrays import Array
 from rhobust._utils.errors import InputError
 from rhobust._utils.frames import Rows, as_frame, with_numbers
 from rhobust.tabular.encoder import TableEncoder
 from rhobust.tabular.layout import Reading
 from rhobust.tabular.translation import translate
 from rhobust.threat import Threat, default_threat
-
-#: Predictions go in chunks of this many encoded cells (32 MB), so a large table is never encoded whole.
-_CHUNK_CELLS = 1 << 22
 
 
 class UnseenCategoryWarning(UserWarning):
@@ -139,9 +136,7 @@ class TableClassifier(ClassifierMixin, BaseEstimator):
         return reading
 
     def _in_chunks(self, method: str, reading: Reading) -> Array:
-        layout = reading.layout
-        parts = chunks(reading.rows, len(layout.columns) if layout.sparse else layout.width, _CHUNK_CELLS)
-        return np.concatenate([getattr(self.estimator_, method)(reading.matrix(rows)) for rows in parts])
+        return np.concatenate([getattr(self.estimator_, method)(matrix) for matrix in reading.matrices()])
 
     def __sklearn_tags__(self) -> Tags:
         tags = super().__sklearn_tags__()

@@ -17,6 +17,9 @@ from rhobust.tabular.columns import Column as Column
 #: Wider rows go as many at a time as rows of this width, since each column costs a call for each chunk.
 _WIDEST_CHUNK = 256
 
+#: 32 MB of encoded cells.
+_CHUNK_CELLS = 1 << 22
+
 
 @dataclass(frozen=True)
 class Layout:
@@ -130,6 +133,14 @@ class Reading:
     def notes(self) -> list[str]:
         """A sentence for each column with categories that the layout has no place for."""
         return [cells.note for cells in self.cells if cells.note]
+
+    def matrices(self) -> Iterator[Matrix]:
+        """The rows as numbers, a chunk at a time, so that a large table is never encoded whole."""
+        layout = self.layout
+        return map(
+            self.matrix,
+            chunks(self.rows, len(layout.columns) if layout.sparse else layout.width, _CHUNK_CELLS),
+        )
 
     def matrix(self, rows: slice | None = None) -> Matrix:
         """Some of the rows, or all, as numbers."""

@@ -1,6 +1,8 @@
 """Linear models: exact margins, reading scikit-learn's, the solver and the estimator."""
 
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
+
+from rhobust.models.base import layers_from_data
 
 if TYPE_CHECKING:
     from rhobust.models.base import Classifier, Snapshot
@@ -16,6 +18,14 @@ def read(classifier: "Classifier") -> "Snapshot | None":
     from rhobust.models.linear.readers import read_linear
 
     return read_linear(classifier)
+
+
+def from_data(data: dict[str, Any]) -> "Snapshot":
+    """The linear model in a model file."""
+    from rhobust.models.linear.model import LinearModel
+
+    [layer] = layers_from_data(data)
+    return LinearModel(*layer)
 
 
 def estimator_class() -> type:

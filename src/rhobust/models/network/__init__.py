@@ -6,6 +6,7 @@ from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
 from rhobust._utils.errors import InputError, MissingTorchError
+from rhobust.models.base import layers_from_data
 
 if TYPE_CHECKING:
     from rhobust.models.base import Classifier, Snapshot
@@ -39,6 +40,12 @@ def read(classifier: Any) -> "Snapshot | None":
     if _loaded("sklearn.neural_network", "MLPClassifier", classifier):
         return _readers().read_sklearn(classifier)
     return None
+
+
+def from_data(data: dict[str, Any]) -> "Snapshot":
+    """The network in a model file."""
+    import_module(f"{__name__}.requires_torch")
+    return _readers().dense_network(layers_from_data(data))
 
 
 def estimator_class() -> type:

@@ -10,6 +10,7 @@ from rhobust._utils.arrays import Array, chunks
 from rhobust._utils.errors import InputError
 from rhobust.estimators import RobustClassifier
 from rhobust.losses import Loss
+from rhobust.models.base import layers_from_data
 from rhobust.models.network import requires_torch  # noqa: F401
 from rhobust.models.network.model import Network, dense_network
 from rhobust.models.network.schedule import CALIBRATED, check_loss
@@ -84,9 +85,7 @@ class RobustMLPClassifier(RobustClassifier):
         return dense_network(self.layers_)
 
     def restore(self, data: dict[str, Any]) -> None:
-        self.layers_ = [
-            (np.array(layer["weights"], float), np.array(layer["offsets"], float)) for layer in data["layers"]
-        ]
+        self.layers_ = layers_from_data(data)
 
     def decision_function(self, X: Any) -> Array:
         """Scores, which are not probabilities: one per row for two classes, else one per row and class."""

@@ -52,6 +52,13 @@ def read(classifier: Any) -> "Snapshot | None":
     return None
 
 
+def from_data(data: dict[str, Any]) -> "Snapshot":
+    """The trees in a model file."""
+    from rhobust.models.trees.model import TreeEnsemble
+
+    return TreeEnsemble.from_data(data)
+
+
 def estimator_class() -> type:
     """``RobustBoostingClassifier``."""
     return import_module(f"{__name__}.estimator").RobustBoostingClassifier
