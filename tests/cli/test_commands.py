@@ -2,6 +2,7 @@ import io
 import subprocess
 import sys
 from html.parser import HTMLParser
+from pathlib import Path
 
 import numpy as np
 import pandas as pd
@@ -156,3 +157,27 @@ def test_without_torch(run, tmp_path):
     assert subprocess.run(command, capture_output=True).returncode == 0
     refused = subprocess.run([*command, "--model", "mlp"], capture_output=True, text=True)
     assert refused.returncode == 2 and "pip install" in refused.stderr
+
+
+@pytest.mark.parametrize("name", ["v1_linear", "v2_trees"])
+def test_predict_starts_without_the_heavy_libraries(name):
+    formats = Path(__file__).parents[1] / "io" / "formats"
+    command = [
+        "-X",
+        "importtime",
+        "-m",
+        "rhobust",
+        "predict",
+        formats / f"{name}.json",
+        formats / f"{name}.csv",
+    ]
+    done = subprocess.run([sys.executable, *command], capture_output=True, text=True, check=True)
+    imported = {line.rpartition("|")[2].strip() for line in done.stderr.splitlines()}
+    assert "pandas" in imported and not imported & {
+        "sklearn",
+        "numba",
+        "torch",
+        "rich",
+        "clevercsv",
+        "mpmath",
+    }

@@ -9,6 +9,7 @@ import pandas as pd
 import polars
 import pytest
 import torch
+from lightgbm import LGBMClassifier
 from scipy import sparse
 from sklearn import preprocessing as pp
 from sklearn.calibration import CalibratedClassifierCV
@@ -166,6 +167,15 @@ def test_polars_rows_come_back_as_polars():
     report = evaluate(model.fit(frame, y), frame, polars.Series(y), Threat(0.2, lies=1))
     assert report.exact and report.status.tolist() == expected.status.tolist()
     assert report.adversarial_examples.equals(polars.from_pandas(expected.adversarial_examples))
+
+
+@pytest.mark.parametrize("names", [["my age", "b", "c", "d"], [3, 1, 2, 0]])
+def test_a_library_may_respell_the_columns(names):
+    X, y = blobs()
+    table = pd.DataFrame(X, columns=names)
+    for fitted_on in (table, X):
+        model = LGBMClassifier(n_estimators=3, verbose=-1).fit(fitted_on, y)
+        assert evaluate(model, table, y, Threat(0.1, frozen=names[:1])).exact
 
 
 def test_frozen_models_and_steps():

@@ -64,6 +64,15 @@ def select_columns(table: Rows, names: Sequence[Hashable]) -> Rows:
     return table[list(names)]
 
 
+def spelled_as_in(X: Rows, names: Sequence[str]) -> list[Hashable]:
+    """The names of X's columns in place of the names that a library made of them: text, and for LightGBM no spaces."""
+    columns = list(getattr(X, "columns", ()))
+    spellings = {str(name).replace(" ", "_"): name for name in columns} | {
+        str(name): name for name in columns
+    }
+    return [spellings.get(name, name) for name in names]
+
+
 def as_matrix(X: Rows, names: Sequence[Hashable] | None = None, allow_nan: bool = False) -> Matrix:
     """``X`` as a float array or a CSR matrix. A DataFrame gives the columns ``names``, in that order."""
     from sklearn.utils import check_array

@@ -13,6 +13,7 @@ from sklearn.utils.validation import check_is_fitted
 
 from rhobust._utils.arrays import Array, frozen, is_sparse
 from rhobust._utils.errors import InputError, listing
+from rhobust._utils.frames import spelled_as_in
 from rhobust._utils.labels import label_vector, positions_among
 from rhobust.estimators import RobustClassifier
 from rhobust.evaluation.rows import Rows
@@ -49,10 +50,7 @@ def as_classifier(model: Any, X: Any) -> Classifier:
 
 def read_subject(classifier: Any, X: Any, y: Any, threat: Threat) -> Subject:
     """Whatever cannot be read exactly is kept as a black box, with the reason."""
-    names = (
-        getattr(classifier, "columns_", None) or list(getattr(classifier, "feature_names_in_", ())) or None
-    )
-    rows = Rows.of(X, names)
+    rows = Rows.of(X, _column_names(classifier, X))
     _check_width(classifier, rows)
     y = label_vector(y.detach().cpu() if hasattr(y, "detach") else y, len(rows))
     classifier = classifier if hasattr(classifier, "classes_") else _Predictor.of(classifier, rows, y)
@@ -73,6 +71,14 @@ def read_subject(classifier: Any, X: Any, y: Any, threat: Threat) -> Subject:
 
 def _had_gaps(threat: Threat | None) -> bool:
     return bool(threat and threat.profile and threat.profile.gaps)
+
+
+def _column_names(classifier: Any, X: Any) -> list[Any] | None:
+    """The columns that the model takes, as X spells them. None if it goes by position."""
+    names = list(getattr(classifier, "columns_", None) or getattr(classifier, "feature_names_in_", ()))
+    if names == [f"Column_{number}" for number in range(len(names))]:  # which LightGBM makes up
+        return None
+    return spelled_as_in(X, names)
 
 
 def _check_width(classifier: Any, rows: Rows) -> None:

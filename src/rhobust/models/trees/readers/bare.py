@@ -42,12 +42,3 @@ class BareBooster(ABC):
                 X.isetitem(feature, X.iloc[:, feature].astype("category").cat.set_categories(known))
         outputs = self._outputs(X)
         return outputs.argmax(axis=1) if outputs.ndim == 2 else (outputs > 0.5).astype(int)
-
-
-def spelled_as_in(X: Any, names: Sequence[str]) -> list[Any]:
-    """The names of X's columns in place of the names that a library made of them: text, and for LightGBM no spaces."""
-    columns = list(getattr(X, "columns", ()))
-    spellings = {str(name).replace(" ", "_"): name for name in columns} | {
-        str(name): name for name in columns
-    }
-    return [spellings.get(name, name) for name in names]

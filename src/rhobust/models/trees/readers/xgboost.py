@@ -12,11 +12,12 @@ import xgboost
 
 from rhobust._utils.arrays import Array
 from rhobust._utils.errors import InputError
+from rhobust._utils.frames import spelled_as_in
 from rhobust.models.base import UnreadableError, runs_as
 from rhobust.models.trees.arithmetic import Arithmetic, Ties, logistic
 from rhobust.models.trees.model import TreeEnsemble
 from rhobust.models.trees.pullback import toggled, with_missing_range
-from rhobust.models.trees.readers.bare import BareBooster, spelled_as_in
+from rhobust.models.trees.readers.bare import BareBooster
 from rhobust.models.trees.readers.nodes import Tree, end_to_end, float32_at_most, float32_below
 
 _LOGISTIC = ("binary:logistic", "reg:logistic")
