@@ -129,7 +129,8 @@ def _subtract(whole: Array, part: Array) -> None:
 
 
 @subroutine
-def _goes_left(cell: int, first: int, span: int) -> bool:
+def _goes_left(cell: int, first: int, span: int) -> np.bool:
+    """Bytes wrap around, so a bin below ``first`` comes out large."""
     return np.uint8(cell - first) <= span
 
 

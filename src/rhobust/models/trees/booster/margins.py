@@ -98,7 +98,8 @@ class Margins:
         if not self._in_play.any():
             return Attack(self._boxed, np.empty((0, rivals, movers), np.int32))
         effects, units = self._effects.reshape(len(self._effects), -1), self._features[:, 0].copy()
-        harm, slots = np.zeros(rivals * movers, np.float32), []
+        harm = np.zeros(rivals * movers, np.float32)
+        slots: list[Array] = []
         for budget, allowance in enumerate(self._boxes.allowances):
             moves = np.flatnonzero(self._in_play & (self._budgets == budget))
             if len(moves):

@@ -15,7 +15,7 @@ MAX_LEAVES = 1024
 #: The least number above 0.
 POSITIVE = math.ulp(0.0)
 #: What each setting may be: its type, and its least and greatest value.
-RANGES = {
+RANGES: dict[str, tuple[type, float, float]] = {
     "learning_rate": (Real, POSITIVE, 10),
     "max_iter": (Integral, 1, math.inf),
     "max_leaf_nodes": (Integral, 2, MAX_LEAVES),
@@ -111,9 +111,9 @@ def spread_settings(usual: Settings, columns: int, margins: int) -> Settings:
     )
 
 
-def _checked(name: str, value: Any) -> float:
+def _checked(name: str, value: float) -> float:
     kind, least, most = RANGES[name]
-    if isinstance(value, kind) and least <= value <= most and math.isfinite(value):
+    if issubclass(type(value), kind) and least <= value <= most and math.isfinite(value):
         return int(value) if kind is Integral else float(value)
     what = "a whole number" if kind is Integral else "a number"
     lower = "above 0" if least == POSITIVE else f"of at least {least}"
