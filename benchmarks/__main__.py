@@ -8,7 +8,7 @@ from pathlib import Path
 import pandas as pd
 from matplotlib.figure import Figure
 
-from benchmarks import boosting, decisions, encoding, errors, networks, speed, trees, verification
+from benchmarks import boosting, decisions, encoding, errors, networks, speed, theory, trees, verification
 from rhobust.reporting.style import BLUE, GREY, ORANGE, save, tidy
 
 BENCHMARKS = {
@@ -19,6 +19,7 @@ BENCHMARKS = {
         *(verification.vnncomp, verification.vnncomp_resnet, verification.time_limits),
         *(decisions.false_alarms, decisions.auto, decisions.wild_files),
         trees.tree_verification,
+        theory.verdicts,
         encoding.many_categories,
         *(boosting.boosted_tables, boosting.boosted_tables_l2, boosting.boosted_mnist),
         *(boosting.boosted_classes, boosting.boosting_fit),

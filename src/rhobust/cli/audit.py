@@ -1,19 +1,26 @@
 """``rhobust audit``."""
 
 from pathlib import Path
-from typing import Annotated
+from typing import TYPE_CHECKING, Annotated
 
 from typer import Option
 
+from rhobust._utils.errors import InputError
 from rhobust.cli import options as opt
 from rhobust.cli.output import Json, print_json, print_table, say
-from rhobust.cli.sets import SETS, LossText, SetOptions
+from rhobust.cli.sets import SETS, LossText, SetOptions, TableFile
+from rhobust.io.exports import check_table_name, write_table
+
+if TYPE_CHECKING:
+    from rhobust.theory import ConsistencyBound, Verdict
+    from rhobust.theory.calibration.ranges import Ranges
 
 _MEANING = (
     "Calibrated means that at any one input, minimising the loss also minimises the robust error. "
     "The theory is for two classes. Calibration is needed for consistency but alone does not give it: "
     "see `rhobust consistency`."
 )
+_WORDS = {True: "calibrated", False: "not calibrated", None: "undecided"}
 
 
 @opt.grouped
@@ -24,58 +31,89 @@ def audit(
     plain: opt.Plain = False,
     param: opt.Parameters = None,
     sets: SetOptions,
+    noise: Annotated[float, Option(help="For the slope: assume |η − ½| is at least this at every x.")] = 0.0,
     span: Annotated[
         str | None, Option("--range", metavar="PARAMETER", help="Also find its calibrated values.")
     ] = None,
     plot: Annotated[
-        Path | None, Option(metavar="FILE.png", help="Draw the loss, the inner risk and δ.")
+        Path | None, Option(metavar="FILE.png", help="Draw the loss, the inner risk, δ and the bound.")
     ] = None,
+    table_file: TableFile = None,
     json: Json = False,
 ) -> None:
-    """Decide whether a loss is calibrated for robust error, by a theorem or a witness.
+    """Prove whether a loss is calibrated for robust error, and how much it guarantees.
 
-    Without --hypotheses it also gives the table over all sets, plain and worst-case.
+    Without --hypotheses it also gives the table over the paper's sets, plain and worst-case.
     """
-    opt.check_outputs([plot], [])
+    opt.check_outputs([plot, table_file], [])
+    check_table_name(table_file)
+    if not 0 <= noise <= 0.5:
+        raise InputError(f"--noise must be from 0 to 0.5, not {noise:g}.")
     from rhobust import theory
 
     chosen, hypotheses = opt.loss_from(loss, param), sets.build(sets.hypotheses or "linear")
     verdict = theory.audit(chosen, hypotheses, radius, not plain)
-    table = [
-        [theory.audit(chosen, sets.build(name), radius, supremum) for supremum in (False, True)]
-        for name in (() if sets.hypotheses else SETS)
-    ]
+    compared = [sets.build(name) for name in SETS] if not sets.hypotheses else [hypotheses] * bool(table_file)
+    table = [[theory.audit(chosen, own, radius, supremum) for supremum in (False, True)] for own in compared]
+    bound, about_bound = _bound(verdict, noise)
     other = None if verdict.calibrated else theory.suggest(verdict)
     intervals = None if span is None else theory.calibrated_range(chosen, span, hypotheses, radius, not plain)
+    if table_file:
+        write_table(table_file, _lines(table))
     if plot:
         from rhobust.reporting.calibration import draw_audit
         from rhobust.reporting.style import save
 
-        save(draw_audit(verdict), plot)
+        save(draw_audit(verdict, bound), plot)
     if json:
-        extras = {"suggestion": other and other.to_dict(), "calibrated_range": intervals}
-        return print_json(
-            verdict.to_dict() | extras | {"table": [cell.to_dict() for row in table for cell in row]}
-        )
+        extras = {
+            "slope": bound and bound.slope,
+            "bound": bound and bound.to_dict(),
+            "suggestion": other and other.to_dict(),
+            "calibrated_range": intervals,
+            "undecided_range": None if intervals is None else intervals.undecided,
+            "table": [cell.to_dict() for row in table for cell in row],
+        }
+        return print_json(verdict.to_dict() | extras)
     headline, *details = str(verdict).splitlines()
     say(headline, style="bold")
-    say(*details)
+    say(*details, about_bound)
     if other:
         say(f"Use instead: {other.headline} It rests on {other.theorem or other.basis}.")
     if intervals is not None:
-        say(
-            f"It is calibrated for {span} in {' and '.join(map(str, intervals))}."
-            if intervals
-            else f"No {span} makes it calibrated."
-        )
+        _print_range(str(span), intervals)
     if table:
-        words = {True: "calibrated", False: "not calibrated", None: "undecided"}
-        lines = [
-            (
-                row[0].hypotheses.title,
-                *(words[v.calibrated] + f" ({v.theorem or v.basis})" * (v.basis != "none") for v in row),
-            )
-            for row in table
-        ]
-        print_table("", [("hypothesis set", "plain", "worst-case (sup)"), *lines])
-    say("", _MEANING, *([f"The plot is in {plot}."] if plot else []))
+        print_table("", _lines(table))
+    written = [f"The {what} is in {path}." for what, path in (("plot", plot), ("table", table_file)) if path]
+    say("", _MEANING, *written)
+
+
+def _bound(verdict: "Verdict", noise: float) -> tuple["ConsistencyBound | None", str]:
+    """The bound and its sentence. A loss too rough for one still has its verdict."""
+    from rhobust import theory
+
+    try:
+        bound = theory.consistency_bound(
+            verdict.loss, verdict.hypotheses, verdict.radius, verdict.supremum, noise
+        )
+    except InputError as error:
+        return None, str(error)
+    hint = verdict.calibrated and not bound.slope and isinstance(verdict.hypotheses, theory.Linear)
+    return bound, str(bound) + " Inputs only just beyond the radius cause that: try --hypotheses bounded-linear." * bool(hint)
+
+
+def _print_range(parameter: str, intervals: "Ranges") -> None:
+    if not intervals:
+        say(f"No {parameter} makes it calibrated.")
+    for word, found in (("calibrated", intervals), ("undecided", intervals.undecided)):
+        if found:
+            say(f"It is {word} for {parameter} in {' and '.join(map(str, found))}.")
+
+
+def _lines(table: list[list["Verdict"]]) -> list[list[str]]:
+    def cell(verdict: "Verdict") -> str:
+        basis = "" if verdict.calibrated is None else f" ({verdict.theorem or verdict.basis})"
+        return _WORDS[verdict.calibrated] + basis
+
+    rows = ([row[0].hypotheses.title, *map(cell, row)] for row in table)
+    return [["hypothesis set", "plain", "worst-case (sup)"], *rows]

@@ -15,7 +15,8 @@ LossText = Annotated[
     str, Argument(metavar="LOSS", help="hinge, 'ramp(shift=0.9)', or a formula in t.", show_default=False)
 ]
 TableFile = Annotated[
-    Path | None, Option("--table", metavar="FILE", help="Also write the table, as FILE.csv or for LaTeX as FILE.tex.")
+    Path | None,
+    Option("--table", metavar="FILE", help="Also write the table, as FILE.csv or for LaTeX as FILE.tex."),
 ]
 #: The sets of the table that `audit` prints.
 SETS = ("linear", "relu", "glm", "networks", "all")
@@ -26,11 +27,17 @@ OTHER_SETS = ("bounded-linear", "bounded-networks")
 class SetOptions:
     """A hypothesis set."""
 
-    hypotheses: Annotated[str | None, Option(help="linear, bounded-linear, relu, glm, networks, bounded-networks or all.")] = None
+    hypotheses: Annotated[
+        str | None, Option(help="linear, bounded-linear, relu, glm, networks, bounded-networks or all.")
+    ] = None
     link: Annotated[str, Option(help="For glm: identity, relu, tanh, sigmoid or a formula in t.")] = "tanh"
     max_bias: Annotated[float, Option(help="For relu, glm and the bounded sets: the largest bias.")] = 1.5
-    max_weight: Annotated[float, Option(help="For the bounded sets: W, the largest norm of a weight vector.")] = 1.0
-    max_output: Annotated[float, Option(help="For bounded-networks: Λ, the largest ℓ1 norm of the last layer.")] = 1.0
+    max_weight: Annotated[
+        float, Option(help="For the bounded sets: W, the largest norm of a weight vector.")
+    ] = 1.0
+    max_output: Annotated[
+        float, Option(help="For bounded-networks: Λ, the largest ℓ1 norm of the last layer.")
+    ] = 1.0
     max_score: Annotated[float, Option(help="For networks: the largest |score|.")] = float("inf")
     x_norm: Annotated[str, Option(metavar="LOW:HIGH", help="The range of ‖x‖; 1:1 is the sphere.")] = "0:1"
     norm: Annotated[str, Option(help="The attacker's norm.")] = "2"

@@ -43,7 +43,7 @@ class Verdict:
         findings = {True: "is calibrated", False: "is not calibrated", None: "could not be decided"}
         finding = findings[self.calibrated]
         low, high = self.hypotheses.norms
-        inputs = f" with {low:g} ≤ ‖x‖ ≤ {high:g}" if "x_norm" in self.hypotheses.get_params() else ""
+        inputs = f" on {low:g} ≤ ‖x‖ ≤ {high:g}" if "x_norm" in self.hypotheses.get_params() else ""
         form = "worst-case" if self.supremum else "plain"
         return f"The {form} {self.loss!r} {finding} for {self.hypotheses.title}{inputs}, at radius {self.radius:g}."
 

@@ -104,7 +104,9 @@ def _good_and_bad(
     return good, [part for side in sides if side.adversarial_risk(eta) > best for part in sides[side]], best
 
 
-def witness_at(land: Landscape, x_norm: Fraction, eta: Fraction, up_to: Fraction | None = None) -> Witness | None:
+def witness_at(
+    land: Landscape, x_norm: Fraction, eta: Fraction, up_to: Fraction | None = None
+) -> Witness | None:
     """A model with adversarial excess whose surrogate risk is proved to be no more than that of any without.
 
     Args:

@@ -184,7 +184,10 @@ class SurrogateBounds:
         if len(known) < len(slopes):
             return []
         unit = math.lcm(*(slope.denominator for slope in known))
-        return [(float(start), float(stop), int(slope * unit)) for (start, stop, _), slope in zip(pieces, known, strict=True)]
+        return [
+            (float(start), float(stop), int(slope * unit))
+            for (start, stop, _), slope in zip(pieces, known, strict=True)
+        ]
 
     def steepest_rise(self, cells: Array, way: int) -> int:
         """A whole number with the sign of the fastest that the risk may rise, in any cell, as the bias moves one way."""

@@ -193,7 +193,9 @@ class Search:
             return True
         good_enough = int((best.high + missing) * total)
         rivals, bad = leaves[leaves.error_low <= good_enough], leaves[leaves.centre_error_low > good_enough]
-        if not len(rivals) or (len(bad) and (self._is_unbeaten(bad, rivals) or self._slides(bad, rivals, good_enough))):
+        if not len(rivals) or (
+            len(bad) and (self._is_unbeaten(bad, rivals) or self._slides(bad, rivals, good_enough))
+        ):
             return False
         return None
 
