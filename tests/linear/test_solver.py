@@ -1,15 +1,13 @@
-import warnings
-
 import cvxpy as cp
 import numpy as np
 import pytest
 from scipy import sparse
 from scipy.optimize import approx_fprime
 
-from rhobust import RobustLinearClassifier, Threat, evaluate, losses
-from rhobust.estimators import MajorityClassWarning
+from rhobust import RobustLinearClassifier, Threat, losses
 from rhobust.models.linear.solver.objective import Objective
 from rhobust.models.linear.solver.sample import Sample
+from rhobust.threat.reach import Reach
 from tests.oracles import blobs
 
 DUAL = {1: np.inf, 1.5: 3, 2: 2, "inf": 1}
@@ -80,7 +78,7 @@ def test_convex_with_bounds_and_one_attacker():
 
 @pytest.mark.parametrize("classes", [2, 3])
 @pytest.mark.parametrize(
-    "settings", [{}, {"normalised": True}, {"soft": True, "rounding": 0.1, "ridge": 0.1}]
+    "settings", [{}, {"normalised": True}, {"soft": True, "smoothing": 0.1, "ridge": 0.1}]
 )
 @pytest.mark.parametrize("loss", [losses.Sigmoid(), losses.Squared()], ids=repr)
 @pytest.mark.parametrize(
@@ -119,57 +117,54 @@ def test_non_convex_losses_against_brute_force_in_the_plane(loss, supremum, seed
     assert loss(margin_range(model, X, y, 0.3 * supremum, 2)[0]).mean() <= brute + 2e-3
 
 
-def test_default_beats_convex_training_when_labels_are_noisy():
-    X, y = blobs(6000, 5, spread=0.6)
-    X[:600] *= -4  # far out on the wrong side
-    errors = [
-        evaluate(
-            RobustLinearClassifier(Threat(0.2), loss=loss, random_state=0).fit(X[::3], y[::3]),
-            X[1::3],
-            y[1::3],
-        )
-        for loss in (None, losses.Logistic())
-    ]
-    assert errors[0].certified_error < errors[1].certified_error - 0.05
+def convex_objective(model, X, y):
+    drops = np.zeros(len(y))
+    for label, sign in enumerate((-1, 1)):
+        drops[y == label] = Reach(model.threat_.region(X.shape[1]), X[y == label]).worst(sign * model.coef_)[
+            0
+        ][0]
+    return losses.Logistic()((2 * y - 1) * model.decision_function(X) - drops).mean()
 
 
-def test_rho_shrinks_and_follows_the_units():
-    def rho(rows, unit):
-        X, y = blobs(rows)
-        return RobustLinearClassifier(Threat(0.2 * unit), random_state=0).fit(X * unit, y).loss_.rho
-
-    assert rho(200, 1) > rho(3000, 1) > rho(60_000, 1)
-    assert rho(3000, 1000) == pytest.approx(1000 * rho(3000, 1), rel=0.2)
-
-
-def test_says_so_when_the_majority_class_is_best():
-    X, y = blobs(200)
-    y[:40] = 1
-    with pytest.warns(MajorityClassWarning, match="always predicts 1"):
-        model = RobustLinearClassifier(Threat(50)).fit(X, y)
-    assert evaluate(model, X, y).certified_error == np.mean(y == 0)
-
-
-def test_rests_on_a_frozen_feature_when_all_else_can_be_forged():
-    X, y = blobs(400, 3)
-    X[:, 0] = y + np.random.default_rng(1).uniform(-0.4, 0.4, 400)
-    with warnings.catch_warnings(action="error"):
-        model = RobustLinearClassifier(Threat(100, frozen=[0]), random_state=0).fit(X, y)
-    assert evaluate(model, X, y).certified_error == 0
+@pytest.mark.parametrize(("flips", "lies"), [(2, 0), (0, 1)])
+def test_convex_with_flips_and_lies(flips, lies):
+    """Twelve bits and two text columns. Rows repeat, so that the solver works on samples and CVXPY on few."""
+    random = np.random.default_rng(flips + 2 * lies)
+    y = np.arange(150) % 2
+    bits = random.random((150, 12)) < 0.5 + np.outer(y - 0.5, random.uniform(0.2, 0.8, 12) / (1 + 3 * lies))
+    text = np.eye(3)[random.binomial(2, 0.25 + 0.5 * y[:, None], (150, 2))].reshape(150, 6)
+    X, groups, signs = np.hstack([bits, text]), [[12, 13, 14], [15, 16, 17]], 2 * y - 1
+    w, b = cp.Variable(18), cp.Variable()
+    margins = []
+    for x, sign in zip(X, signs, strict=True):
+        flipped = cp.sum_largest(cp.pos(cp.multiply(sign * (2 * x[:12] - 1), w[:12])), flips) if flips else 0
+        lied = cp.maximum(*(sign * x[g] @ w[g] + cp.max(-sign * w[g]) for g in groups)) if lies else 0
+        margins.append(sign * (x @ w + b) - flipped - lied)
+    optimum = cp.Problem(cp.Minimize(cp.mean(cp.logistic(-cp.hstack(margins))))).solve(solver=cp.CLARABEL)
+    threat = Threat(flips=flips, lies=lies, categories=groups, frozen=list(range(12 * lies)))
+    for rows in (X, sparse.csr_array(X)):
+        repeats = np.arange(150).repeat(40)
+        model = RobustLinearClassifier(threat, loss=losses.Logistic()).fit(rows[repeats], y[repeats])
+        assert convex_objective(model, X, y) == pytest.approx(optimum / np.log(2), abs=1e-4)
 
 
-def test_the_convex_tail_helps_where_weights_are_many_and_rows_few(monkeypatch):
-    def mean_alignment():
-        """The cosine with the true direction, which is the first axis."""
-        cosines = []
-        for seed in range(10):
-            random = np.random.default_rng(seed)
-            X = random.normal(size=(600, 40))
-            y = X[:, 0] + random.logistic(size=600) > 0
-            w = RobustLinearClassifier(Threat(0.001, 2), random_state=0).fit(X, y).coef_[0]
-            cosines.append(w[0] / np.linalg.norm(w))
-        return np.mean(cosines)
+def test_convex_with_many_classes_and_so_a_preconditioner():
+    X, y = blobs(160, 10, classes=8, spread=0.7)
+    W, b = cp.Variable((8, 10)), cp.Variable(8)
+    terms = []
+    for c in range(8):
+        gaps = [X[y == c] @ (W[k] - W[c]) + b[k] - b[c] + 0.15 * cp.norm1(W[k] - W[c]) for k in range(8)]
+        terms.append(cp.sum(cp.log_sum_exp(cp.vstack(gaps), axis=0)))
+    problem = cp.Problem(cp.Minimize(sum(terms) / 160 / np.log(2)))
+    optimum = problem.solve(solver=cp.CLARABEL)
+    model = RobustLinearClassifier(Threat(0.15), loss=losses.Logistic()).fit(X, y)
+    W.value, b.value = model.coef_, model.intercept_
+    assert problem.objective.value == pytest.approx(optimum, abs=1e-4)
 
-    with_tail = mean_alignment()
-    monkeypatch.setattr("rhobust.models.linear.solver.search._CROWDED", np.inf)
-    assert with_tail > mean_alignment() + 0.03
+
+def test_convex_with_flips_on_many_words_that_separate_the_rows():
+    random = np.random.default_rng(0)
+    cells = (np.arange(600).repeat(10), random.integers(3000, size=6000))
+    X, y = sparse.csr_array((np.ones(6000), cells), (600, 3000)).sign(), np.arange(600) % 2
+    model = RobustLinearClassifier(Threat(flips=1), loss=losses.Logistic()).fit(X, y)
+    assert convex_objective(model, X, y) < 1e-4

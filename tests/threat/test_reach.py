@@ -11,7 +11,7 @@ from scipy.optimize import approx_fprime
 from rhobust import Threat
 from rhobust.threat.ball import best_move
 from rhobust.threat.discrete import single_changes
-from rhobust.threat.reach import Reach, dual_norm
+from rhobust.threat.reach import Reach, dual_norm, feature_ranges
 
 NUMBERS, MARKERS, GROUPS = range(6), {0: 6, 1: 7, 4: 8}, (np.array([9, 10, 11]), np.array([12, 13]))
 WIDTH = 14
@@ -145,3 +145,12 @@ def test_the_dual_norm_has_its_gradient_and_sees_whatever_can_change(seed):
     singles = np.eye(WIDTH)
     movable = Reach(region, X).worst(singles)[0].max(axis=1) > 0
     assert np.all(dual_norm(region, singles)[0][movable] > 0)
+
+
+@pytest.mark.parametrize("seed", range(20))
+def test_a_feature_s_range_is_the_reach_along_it(seed):
+    region, X, _ = random_case(seed, "inf")
+    least, most = feature_ranges(region, sparse.csr_array(X) if seed % 2 else X, np.arange(WIDTH))
+    reach = Reach(region, X)
+    np.testing.assert_allclose(least, X - reach.worst(np.eye(WIDTH))[0].T, atol=1e-12)
+    np.testing.assert_allclose(most, X + reach.worst(-np.eye(WIDTH))[0].T, atol=1e-12)

@@ -4,13 +4,13 @@ Each change gains a fixed amount whatever the others do, so the best few are exa
 the change adds to δ's own move of that feature. Under any other norm it is the gain of the change alone.
 """
 
-from collections.abc import Callable
 from typing import NamedTuple, Protocol
 
 import numpy as np
 from scipy import sparse
 
 from rhobust._utils.arrays import Array, Matrix, dense, is_sparse
+from rhobust.threat.continuous import Pull
 from rhobust.threat.discrete import blanking, flipping, missing_cells, step_targets, stepping
 from rhobust.threat.region import Region
 
@@ -78,7 +78,7 @@ class WorstChanges:
             return flips + lies
         return _share_out(offers, self._region.flips, self._region.lies)
 
-    def worst(self, V: Array) -> tuple[Array, Callable[[Array], Array]]:
+    def worst(self, V: Array) -> tuple[Array, Pull]:
         picked = [self._pick(v) for v in V]
         drop = np.array([sum(picks.gains.sum(axis=0) for picks in each) for each in picked])
 

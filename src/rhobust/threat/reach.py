@@ -5,29 +5,33 @@ x that does it. By Danskin's theorem the move is also the gradient of the worst 
 """
 
 import math
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
+from dataclasses import replace
 from typing import Protocol
 
 import numpy as np
 from scipy import sparse
 
-from rhobust._utils.arrays import Array, Matrix, chunks, dense, is_sparse
+from rhobust._utils.arrays import Array, Matrix, dense, is_sparse
 from rhobust.threat.ball import best_move
-from rhobust.threat.discrete import blanking, entangled, flipping, locked, single_changes, stepping
+from rhobust.threat.continuous import Ball, Cube, CutBall, Pull, marked_by
+from rhobust.threat.discrete import (
+    blanking,
+    entangled,
+    flipping,
+    locked,
+    missing_cells,
+    single_changes,
+    step_targets,
+    stepping,
+)
 from rhobust.threat.picks import WorstChanges
 from rhobust.threat.region import Region
-
-#: Maps weights (directions, rows) to the weighted sum of the rows' moves, (directions, features).
-Pull = Callable[[Array], Array]
 
 #: Entangled flips and lies are tried one set at a time up to this many sets, each a pass over the rows.
 MOST_TRIALS = 200
 #: Those trials need dense rows, which sparse ones are made into up to this width.
 _WIDEST_TRIAL = 2000
-#: A cut ball is worked out for so many cells at a time, so that its many temporaries stay in the cache.
-_CUT_BALL_CELLS = 1 << 15
-#: The moves of so many such chunks are kept for the gradient. The rest are worked out again, to bound memory.
-_KEPT_CHUNKS = 512
 
 
 class _Part(Protocol):
@@ -64,8 +68,8 @@ class Reach:
             return
         if region.radius and region.scale.any():
             if region.p == np.inf:
-                self._cube = _Cube(region, X, dtype)
-            self._parts.append(self._cube or (_CutBall(region, X) if region.per_row else _Ball(region)))
+                self._cube = Cube(region, X, dtype)
+            self._parts.append(self._cube or (CutBall(region, X) if region.per_row else Ball(region)))
         if region.discrete and (changes := WorstChanges(region, X)):
             self._parts.append(changes)
 
@@ -84,7 +88,7 @@ class Reach:
         drop = sum((drop for drop, _ in results), np.zeros((len(V), 1)))
         return drop, lambda weights: sum((pull(weights) for _, pull in results), np.zeros(V.shape))
 
-    def kinks(self, weights: Array) -> tuple[Array, Array] | None:
+    def kinks(self, weights: Array) -> list[Array] | None:
         """How fast the weighted ℓ∞ drop grows as each entry of v leaves 0, up and down. None without one."""
         return self._cube.sums(weights) if self._cube else None
 
@@ -94,17 +98,37 @@ class Reach:
         each = [moves if moves.shape[0] == rows else moves[np.zeros(rows, dtype=int)] for moves in each]
         if not self.exact:
             ball, changes = each
-            changed = (changes != 0) + (changes != 0) @ _marked_by(self._region)
+            changed = (changes != 0) + (changes != 0) @ marked_by(self._region)
             return ball - ball.multiply(changed != 0) + changes
         return sum(each, sparse.csr_array((rows, len(v))))
 
 
-def _marked_by(region: Region) -> Matrix:
-    """(markers, features): 1 where the marker says that the feature is missing."""
-    marked = np.flatnonzero(region.absent >= 0)
-    return sparse.csr_array(
-        (np.ones(len(marked)), (region.absent[marked], marked)), (len(region.absent),) * 2
+def feature_ranges(region: Region, X: Matrix, features: Array) -> tuple[Array, Array]:
+    """The least and the greatest value that each cell of these features can be given, as (rows, features)."""
+    values, missing = dense(X[:, features]).astype(float), missing_cells(region, X, features)
+    budget = region.radius * region.scale[features] * ~missing
+    least = values - np.clip(values - region.low[features], 0, budget * region.fall[features])
+    most = values + np.clip(region.high[features] - values, 0, budget * region.rise[features])
+    if not region.discrete:
+        return least, most
+    steps, blanks = stepping(region), blanking(region)
+    stepped = steps[features] | (flipping(region)[features] & ~missing)
+    targets = [
+        np.where(stepped, target, np.nan) for target in step_targets(region, features, values, missing)
+    ]
+    targets.append(np.where(blanks[features] & ~missing, region.blank[features], np.nan))
+    # Markers and categories are set and cleared by lies about other features.
+    settable, clearable = np.zeros((2, len(steps)), dtype=bool)
+    settable[region.absent[blanks]] = True
+    clearable[region.absent[steps & region.zero_one & (region.rise | region.fall) & (region.absent >= 0)]] = (
+        True
     )
+    for group in region.groups if region.lies else ():
+        settable[group], clearable[group] = True, len(group) > 1
+    targets += [np.where(settable[features], 1, np.nan), np.where(clearable[features], 0, np.nan)]
+    for target in targets:
+        least, most = np.fmin(least, target), np.fmax(most, target)
+    return least, most
 
 
 def dual_norm(region: Region, V: Array) -> tuple[Array, Array]:
@@ -125,6 +149,24 @@ def dual_norm(region: Region, V: Array) -> tuple[Array, Array]:
 def dual_norm_kinks(region: Region) -> Array:
     """How fast the ℓ∞ part of the dual norm grows as each entry of a direction leaves 0."""
     return region.scale * (region.p == np.inf and bool(region.radius))
+
+
+def rounded_ball(region: Region, exponent: float) -> Region | None:
+    """A smooth stand-in for flips, lies or an ℓ1 ball: the ball whose dual exponent is the given large one.
+
+    It serves to approach an optimum, and proves nothing. None if the region has none of the three.
+    """
+    p = exponent / (exponent - 1)
+    if not region.discrete:
+        return replace(region, p=p) if region.p == 1 else None
+    changing = flipping(region) | stepping(region)
+    for group in region.groups if region.lies else ():
+        changing[group] = True
+    endless = np.full_like(region.scale, np.inf)
+    unbounded = replace(region, low=-endless, high=endless, absent=np.full_like(region.absent, -1))
+    return replace(
+        unbounded, radius=float(region.flips + region.lies), p=p, scale=changing * 1.0, flips=0, lies=0
+    )
 
 
 def _widest_lie(region: Region, V: Array) -> Array:
@@ -182,117 +224,3 @@ class _Trials:
             better = moves @ v < best[rows] @ v
             best[rows[better]] = moves[better]
         return best
-
-
-class _Ball:
-    """A ball without bounds: every row makes the same move."""
-
-    def __init__(self, region: Region) -> None:
-        self._region = region
-
-    def moves(self, v: Array) -> Array:
-        region, push = self._region, -np.atleast_2d(v) * self._region.scale
-        if region.one_way:
-            push = push * np.where(push > 0, region.rise, region.fall)
-        return region.scale * best_move(push, region.radius, region.p)
-
-    def worst(self, V: Array) -> tuple[Array, Pull]:
-        moves = self.moves(V)
-        return -(moves * V).sum(axis=1, keepdims=True), lambda weights: weights.sum(axis=1)[:, None] * moves
-
-
-class _Cube:
-    """ℓ∞: each feature goes as far as it can, so drops are matrix products even with bounds.
-
-    How far it can go is a row that all share, plus corrections that are as sparse as X.
-    """
-
-    def __init__(self, region: Region, X: Matrix, dtype: type) -> None:
-        def limits(region: Region, rows: Array) -> list[Array]:
-            return [np.minimum(room, region.radius) * region.scale for room in region.room(rows)]
-
-        self._shared = limits(region, np.zeros((1, X.shape[1])))
-        self._own: list[Matrix] = []
-        if not region.per_row:
-            return
-        if not is_sparse(X):
-            self._shared = [0 * side for side in self._shared]
-            self._own = [side.astype(dtype) for side in limits(region, np.asarray(X, dtype=float))]
-            return
-        stored = limits(region.take(X.indices), X.data[None].astype(float))
-        missing = sparse.csr_array(X != 0) @ _marked_by(region)
-        for side, shared in zip(stored, self._shared, strict=True):
-            own = sparse.csr_array((side[0] - shared[0, X.indices], X.indices, X.indptr), X.shape)
-            self._own.append((own - own.multiply(missing) - missing.multiply(shared)).astype(dtype).tocsr())
-
-    def sums(self, weights: Array) -> tuple[Array, Array]:
-        total = weights.sum(axis=1)[:, None]
-        down, up = total * self._shared[0], total * self._shared[1]
-        return (down + weights @ self._own[0], up + weights @ self._own[1]) if self._own else (down, up)
-
-    def worst(self, V: Array, smoothing: Array | None = None) -> tuple[Array, Pull]:
-        if smoothing is None:
-            sides, slopes = (np.maximum(V, 0), np.maximum(-V, 0)), (V > 0, V < 0)
-        else:
-            size = np.sqrt(V * V + smoothing * smoothing) + 1e-300
-            sides = ((size - smoothing + V) / 2, (size - smoothing - V) / 2)
-            slopes = ((1 + V / size) / 2, (1 - V / size) / 2)
-        drop = sides[0] @ self._shared[0].T + sides[1] @ self._shared[1].T
-        for side, own in zip(sides, self._own, strict=False):
-            drop = side.astype(own.dtype) @ own.T + drop.astype(own.dtype, copy=False)
-
-        def pull(weights: Array) -> Array:
-            down, up = self.sums(weights)
-            return slopes[1] * up - slopes[0] * down
-
-        return drop, pull
-
-    def moves(self, v: Array) -> Array:
-        down, up = self._shared
-        if self._own:
-            down, up = down + dense(self._own[0]), up + dense(self._own[1])
-        return (v < 0) * up - (v > 0) * down
-
-
-class _CutBall:
-    """Any other ball, cut by a box of each row's own. Worked out a chunk of rows at a time."""
-
-    def __init__(self, region: Region, X: Matrix) -> None:
-        self._region, self._X = region, X
-        self._room = None if is_sparse(X) else region.room(np.asarray(X, dtype=float))
-
-    def _chunk(self, v: Array, rows: slice) -> tuple[Array, Array]:
-        region = self._region
-        used = np.flatnonzero(v * region.scale)
-        if not len(used):
-            return used, np.zeros((rows.stop - rows.start, 0))
-        room = [side[rows] for side in self._room] if self._room else region.room(dense(self._X[rows]) * 1.0)
-        scale = region.scale[used]
-        return used, scale * best_move(-v[used] * scale, region.radius, region.p, *(r[:, used] for r in room))
-
-    def worst(self, V: Array) -> tuple[Array, Pull]:
-        drop = np.empty((len(V), self._X.shape[0]))
-        jobs = [
-            (k, rows) for k in range(len(V)) for rows in chunks(self._X.shape[0], V.shape[1], _CUT_BALL_CELLS)
-        ]
-        kept: dict[tuple[int, int], tuple[Array, Array]] = {}
-        for k, rows in jobs:
-            used, moves = self._chunk(V[k], rows)
-            drop[k, rows] = -moves @ V[k, used]
-            if len(kept) < _KEPT_CHUNKS:
-                kept[k, rows.start] = used, moves
-
-        def pull(weights: Array) -> Array:
-            total = np.zeros(V.shape)
-            for k, rows in jobs:
-                used, moves = kept.get((k, rows.start)) or self._chunk(V[k], rows)
-                total[k, used] += weights[k, rows] @ moves
-            return total
-
-        return drop, pull
-
-    def moves(self, v: Array) -> Array:
-        result = np.zeros(self._X.shape)
-        used, result_used = self._chunk(v, slice(0, len(result)))
-        result[:, used] = result_used
-        return result

@@ -6,8 +6,9 @@ from typing import Any
 import numpy as np
 from sklearn.exceptions import ConvergenceWarning
 
-from rhobust._utils.arrays import Array, Matrix, is_sparse
+from rhobust._utils.arrays import Array
 from rhobust._utils.errors import listing
+from rhobust._utils.rows import merged_rows
 from rhobust.estimators import MajorityClassWarning, RobustClassifier, Training
 from rhobust.losses import Loss
 from rhobust.models.linear.model import LinearModel
@@ -19,22 +20,29 @@ from rhobust.threat import Threat
 class RobustLinearClassifier(RobustClassifier):
     """A linear classifier trained on each row's exact worst-case margin.
 
+    By default it minimises the weighted mean of ``loss_(worst margin)`` plus ``(ridge_ * coef_**2).sum() / 2``,
+    where ``loss_`` is a shifted sigmoid. The ridge falls like 1/rows. It is lowered further where that saves
+    more training rows than chance would, and until the weighted robust error on the training rows is no worse
+    than that of the majority class, of convex training and, for two classes, of the best single feature.
+
     Args:
         threat: what the attacker may do. None is ℓ∞ with 2% of each feature's range.
-        loss: None is the ρ-margin loss, with ρ chosen from the data and shrinking as the sample grows.
-            A convex loss is solved to its optimum with w unnormalised; ``losses.Logistic()`` is ordinary
-            adversarial training. For any other loss w has unit dual norm (with several classes, each
-            difference of two rows is divided by its own), so margins are in the radius's units.
+        loss: None is the default above. A given loss has no ridge. A convex one is solved to its optimum
+            with w unnormalised; ``losses.Logistic()`` is ordinary adversarial training. For any other, w has
+            unit dual norm (with several classes, each difference of two rows is divided by its own), so
+            margins are in the radius's units.
         supremum: whether the loss is applied to the worst case. If False, training ignores the attacker.
         fit_intercept, class_weight, random_state: as in scikit-learn.
         n_jobs: how many joblib workers share the restarts. It does not change the model.
+        max_false_alarms: the share of honest rows that may be refused; needs the threat's attackers.
 
     Attributes:
         coef_, intercept_, classes_: as in scikit-learn.
         columns_: the column names, if X was a DataFrame. Later DataFrames are matched to them by name.
         ranges_: each feature's range in training, to state other threats in: ``Threat(0.1, scale=ranges_)``.
         threat_: the threat with "range" and "std" measured on the training rows.
-        loss_: the loss that was minimised, with its ρ.
+        loss_: the loss that was minimised.
+        ridge_: the penalty on each feature's squared weight: one number times the feature's squared spread.
 
     >>> model = RobustLinearClassifier(Threat(0.5)).fit([[-2], [-1], [1], [2]], ["no", "no", "yes", "yes"])
     >>> model.predict([[-0.6], [0.6]]).tolist()
@@ -52,6 +60,7 @@ class RobustLinearClassifier(RobustClassifier):
         max_false_alarms: float | None = None,
         random_state: Any = None,
         n_jobs: int | None = None,
+        max_false_alarms: float | None = None,
     ) -> None:
         self.threat = threat
         self.loss = loss
@@ -61,13 +70,14 @@ class RobustLinearClassifier(RobustClassifier):
         self.max_false_alarms = max_false_alarms
         self.random_state = random_state
         self.n_jobs = n_jobs
+        self.max_false_alarms = max_false_alarms
 
     def _fit(self, data: Training) -> None:
-        rows = _merged(data.X, data.labels, data.weights)
+        rows = merged_rows(data.X, data.labels, data.weights)
         sample = Sample.of(*rows, data.region, data.movers, bool(self.fit_intercept))
         solution = solve(sample, self.loss, bool(self.supremum), data.random, self.n_jobs)
         self.coef_, self.intercept_ = solution.coef, solution.intercept
-        self.loss_ = solution.loss.replace()
+        self.loss_, self.ridge_ = solution.loss.replace(), solution.ridge
         if not solution.converged:
             warnings.warn(
                 "The solver stopped short of the optimum of the loss.", ConvergenceWarning, stacklevel=3
@@ -100,20 +110,3 @@ class RobustLinearClassifier(RobustClassifier):
         tags = super().__sklearn_tags__()
         tags.input_tags.sparse = True
         return tags
-
-
-def _merged(X: Matrix, labels: Array, weights: Array) -> tuple[Matrix, Array, Array]:
-    """A small table with equal rows merged and in an order of their own.
-
-    On few rows many models are about equally good. This keeps the choice among them from turning on the
-    order of the rows, or on whether a row is repeated or weighted.
-    """
-    if X.shape[0] > 1000:
-        return X, labels, weights
-    probe = np.random.default_rng(0).uniform(1, 2, X.shape[1])
-    order = np.lexsort((X @ probe if is_sparse(X) else (X * probe).sum(axis=1), labels))
-    order = order[weights[order] > 0]
-    X, labels = X[order], labels[order]
-    differs = np.asarray((X[1:] != X[:-1]).sum(axis=1)).ravel() > 0
-    first = np.flatnonzero(np.append(True, differs | (labels[1:] != labels[:-1])))
-    return X[first], labels[first], np.add.reduceat(weights[order], first)

@@ -1,4 +1,4 @@
-"""Training rows as the solver reads them: class by class, in blocks, in well-scaled coordinates."""
+"""Weighted training rows as the solver reads them: in order of class, a block at a time."""
 
 from collections.abc import Callable, Iterator
 from concurrent.futures import ThreadPoolExecutor
@@ -9,79 +9,32 @@ from typing import TypeVar
 import numpy as np
 from threadpoolctl import ThreadpoolController
 
-from rhobust._utils.arrays import Array, Matrix, chunks, column_moments, is_sparse, row_cells
+from rhobust._utils.arrays import Array, Matrix, chunks, is_sparse, row_cells
+from rhobust.models.linear.solver.block import Block
+from rhobust.models.linear.solver.problem import Problem
 from rhobust.threat import Region
-from rhobust.threat.reach import Reach
 
-_BLOCK_CELLS = 1 << 18
 T = TypeVar("T")
 
-
-@dataclass(frozen=True, eq=False)
-class Problem:
-    """What stays the same during one fit.
-
-    The solver's parameters θ have shape (starts, scores, features + 1), with one score for two classes.
-    They act on (x − centre)·zoom, so features of any size are alike to it; the last entry is the intercept.
-    """
-
-    X: Matrix
-    labels: Array
-    movers: Array
-    intercept: bool
-    centre: Array
-    zoom: Array
-
-    @property
-    def classes(self) -> int:
-        return len(self.movers)
-
-    @cached_property
-    def contrasts(self) -> Array:
-        """(classes, rivals, scores): turns θ into each class's score less each rival's."""
-        if self.classes == 2:
-            return np.array([[[-1.0]], [[1.0]]])
-        eye = np.eye(self.classes)
-        return np.array([row - np.delete(eye, label, axis=0) for label, row in enumerate(eye)])
-
-    @property
-    def shape(self) -> tuple[int, int]:
-        """The shape of one start's θ."""
-        return self.contrasts.shape[2], len(self.zoom) + 1
-
-    @property
-    def few_rows(self) -> int:
-        """How many rows are enough to tell a good model from a poor one."""
-        return max(3000, 10 * self.shape[0] * self.shape[1])
-
-    @cached_property
-    def free(self) -> Array:
-        """Which entries of a row of θ may differ from 0."""
-        return np.append(self.zoom > 0, self.intercept)
-
-    def in_raw_units(self, theta: Array) -> tuple[Array, Array]:
-        """One θ as the coefficients and intercepts of a model on the user's own features."""
-        coef = theta[:, :-1] * self.zoom
-        return coef, theta[:, -1] - coef @ self.centre
-
-
-@dataclass(frozen=True)
-class Block:
-    """Rows of one class, at the positions ``members`` of a sample.
-
-    ``Z`` holds them as columns, in the solver's coordinates.
-    """
-
-    label: int
-    members: Array
-    Z: Matrix
-    weights: Array
-    reach: Reach | None
+#: A block that is read afresh in each pass has about so many cells, and at least so many rows.
+_FRESH_CELLS, _FRESH_ROWS = 1 << 18, 1024
+#: A block that is kept has at most so many cells, and so many margins: few calls, and margins in the cache.
+_KEPT_CELLS, _KEPT_MARGINS = 1 << 21, 1 << 15
+#: With many classes a block still has so many rows, for the sake of its matrix products.
+_LEAST_ROWS = 1024
+#: The differences between a block's classes and their rivals have at most so many cells.
+_PAIR_CELLS = 1 << 15
+#: Blocks are kept between passes for so many rows or bytes, or more if they take at most this share of the size of X,
+_ALWAYS_KEPT_ROWS, _ALWAYS_KEPT_BYTES, _KEPT_SHARE = 40_000, 16 << 20, 0.55
+#: or for so many bytes if each row has a worst case of its own, which is slow to set up. Never for more bytes.
+_MOST_KEPT_BYTES = 512 << 20
+#: Beside its cells, a row of a block takes about the memory of so many: its weight, label and position.
+_ROW_OVERHEAD = 4
 
 
 @dataclass(frozen=True, eq=False)
 class Sample:
-    """Some rows of a problem, with weights, under a region.
+    """Some rows of a problem under a region, with weights that add up to 1.
 
     ``kept`` says whether blocks that fit in memory stay there between passes.
     """
@@ -97,20 +50,11 @@ class Sample:
     def of(
         cls, X: Matrix, labels: Array, weights: Array, region: Region, movers: Array, intercept: bool
     ) -> "Sample":
-        """All rows that have weight. A feature that is constant among them gets no weight in the model."""
-        mean, std = column_moments(X, weights)
-        varies = std > 1e-7 * abs(mean) * is_sparse(X)
-        centre = mean if intercept and not is_sparse(X) else np.zeros_like(mean)
-        usable = varies if intercept else varies | (mean != 0) & (region.scale > 0)
-        spread = np.hypot(np.hypot(std, mean - centre), region.radius * region.scale)
-        coded = region.binary.copy()
-        for group in region.groups:
-            coded[group] = True
-        spread[coded] = 0.5  # a rare word or category must not look like a large one
-        zoom = np.divide(1, spread, out=np.zeros_like(spread), where=usable)
+        """All rows that have weight."""
         rows = np.flatnonzero(weights)
-        shares = weights[rows] / weights.sum()
-        return cls(Problem(X, labels, movers, intercept, centre, zoom), region, rows, shares)
+        return cls(
+            *Problem.of(X, labels, weights, region, movers, intercept), rows, weights[rows] / weights.sum()
+        )
 
     def __len__(self) -> int:
         return len(self.rows)
@@ -122,6 +66,11 @@ class Sample:
     @cached_property
     def class_weights(self) -> Array:
         return np.bincount(self.labels, self.weights, self.problem.classes)
+
+    @property
+    def alike(self) -> bool:
+        """Whether the attacker takes as much from one row of a class as from another."""
+        return not (self.region.per_row or self.region.discrete)
 
     def draw(self, count: int, random: np.random.Generator) -> "Sample":
         """About ``count`` rows that stand for all. Rare classes get more than their share of them."""
@@ -143,69 +92,64 @@ class Sample:
         rows, weights = np.append(self.rows[near], far.rows), np.append(self.weights[near], far.weights)
         return replace(self, rows=rows, weights=weights)
 
+    def own_rows(self) -> Matrix:
+        """The sample's rows of X, which are a copy unless they are all."""
+        X = self.problem.X
+        return X if len(self) == X.shape[0] and np.all(np.diff(self.rows) > 0) else X[self.rows]
+
     def portable(self) -> "Sample":
         """The same sample with a copy of its own rows in place of all of X, to send to a worker."""
-        problem = replace(self.problem, X=self.problem.X[self.rows], labels=self.labels)
+        problem = replace(self.problem, X=self.own_rows(), labels=self.labels)
         return replace(self, problem=problem, rows=np.arange(len(self)))
 
     @property
     def capacity(self) -> int:
         """How many rows may be kept as blocks between passes. Larger samples are read from X each time."""
         X = self.problem.X
-        copies = 1 + 4 * self.region.per_row + 6 * bool(self.region.flips)
-        row = (row_cells(X) * copies + 4) * np.dtype(self.dtype).itemsize
-        share = min(0.55 * X.shape[0] * row_cells(X) * X.dtype.itemsize, 512 << 20)
-        return int(max(min(40_000, (512 << 20) / row), share / row))
-
-    @cached_property
-    def _parts(self) -> list[tuple[int, Array]]:
-        """The class and the members of each block."""
-        problem = self.problem
-        width = max(
-            min(row_cells(problem.X), 256 if self._blocks is None else 128), 8 * problem.contrasts.shape[1]
-        )
-        classes = (np.flatnonzero(self.labels == label) for label in range(problem.classes))
-        return [
-            (label, rows[part])
-            for label, rows in enumerate(classes)
-            for part in chunks(len(rows), width, _BLOCK_CELLS)
-        ]
-
-    @cached_property
-    def _blocks(self) -> dict[int, Block] | None:
-        return {} if self.kept and (is_sparse(self.problem.X) or len(self) <= self.capacity) else None
+        copies = 1 + 2 * self.region.per_row + self.region.discrete
+        row_bytes = (row_cells(X) * copies + _ROW_OVERHEAD) * np.dtype(self.dtype).itemsize
+        share = _KEPT_SHARE * X.shape[0] * row_cells(X) * X.dtype.itemsize if self.alike else np.inf
+        rows = max(_ALWAYS_KEPT_ROWS, max(share, _ALWAYS_KEPT_BYTES) / row_bytes)
+        return int(min(rows, _MOST_KEPT_BYTES / row_bytes))
 
     def map(self, work: Callable[[Block], T]) -> Iterator[T]:
         """``work`` on each block, in an order that does not depend on the threads.
 
         Blocks that are read afresh are shared among as many threads as the linear algebra library may use.
         """
-        blocks, parts = self._blocks, self._parts
-
-        def one(at: int) -> T:
-            if blocks is None:
-                return work(self._block(*parts[at]))
-            return work(blocks.get(at) or blocks.setdefault(at, self._block(*parts[at])))
-
-        if blocks is not None:  # the time goes into products, which use all cores as they are
-            yield from map(one, range(len(parts)))
+        if self._keeps_blocks:  # the time goes into products, which use all cores as they are
+            yield from map(work, self._blocks)
             return
         threads = max((library["num_threads"] for library in _blas().info()), default=1)
         with _blas().limit(limits=1), ThreadPoolExecutor(threads) as pool:
-            yield from pool.map(one, range(len(parts)))
+            yield from pool.map(lambda members: work(self._block(members)), self._parts)
 
-    def _block(self, label: int, members: Array) -> Block:
-        problem, raw = self.problem, self.problem.X[self.rows[members]]
-        reach = Reach(self.region, raw, self.dtype, most_trials=0) if problem.movers[label] else None
-        if is_sparse(raw):
-            Z = raw.multiply(problem.zoom).astype(self.dtype).tocsr().T
+    @cached_property
+    def _keeps_blocks(self) -> bool:
+        return self.kept and (is_sparse(self.problem.X) or len(self) <= self.capacity)
+
+    @cached_property
+    def _blocks(self) -> list[Block]:
+        return [self._block(members) for members in self._parts]
+
+    @cached_property
+    def _parts(self) -> list[Array]:
+        """The members of each block. Several classes share one only if their rows are ``alike``."""
+        problem = self.problem
+        cells = row_cells(problem.X)
+        if self._keeps_blocks:
+            height = max(min(_KEPT_CELLS // cells, _KEPT_MARGINS // problem.shape[0]), _LEAST_ROWS)
         else:
-            raw = raw - problem.centre
-            raw *= problem.zoom
-            Z = raw.T.astype(
-                self.dtype, order="C" if raw.shape[1] <= 64 and self._blocks is not None else "K"
-            )
-        return Block(label, members, Z, self.weights[members].astype(self.dtype), reach)
+            height = max(_FRESH_CELLS // max(cells, problem.classes), _FRESH_ROWS)
+        order = np.argsort(self.labels.astype(np.uint16), kind="stable")
+        ends = np.bincount(self.labels, minlength=problem.classes).cumsum()
+        together = max(_PAIR_CELLS // problem.size, 1) if self.alike else 1
+        runs = np.split(order, ends[together - 1 :: together])
+        return [run[part] for run in runs for part in chunks(len(run), 1, height)]
+
+    def _block(self, members: Array) -> Block:
+        weights = self.weights[members].astype(self.dtype)
+        return Block.of(self.problem, self.region, self.rows[members], members, weights, self._keeps_blocks)
 
 
 @cache

@@ -1,108 +1,184 @@
-"""The search for a linear model of least robust error.
+"""The search for the least of a worst-case sigmoid loss with a ridge.
 
-The robust error is flat almost everywhere, so it is approached through a smooth step whose steepness a ridge
-penalty holds back. Starts race on a few thousand rows, the best go on to more rows, and the step is sharpened
-for as long as that pays.
+The robust error is flat almost everywhere, so it is approached through a smooth step whose steepness the ridge
+holds back. Starts race on a few thousand rows, the best go on to more rows, and the ridge is lowered for as
+long as that pays.
 """
 
 from collections.abc import Callable
 from dataclasses import replace
 from functools import partial
+from typing import NamedTuple
 
 import numpy as np
 from joblib import Parallel, delayed
 
 from rhobust._utils.arrays import Array
 from rhobust.losses import Formula
-from rhobust.models.linear.solver.descent import descend
+from rhobust.models.linear.solver import starts
+from rhobust.models.linear.solver.descent import Limits, descend
 from rhobust.models.linear.solver.objective import Objective
 from rhobust.models.linear.solver.sample import Sample
-from rhobust.models.linear.solver.starts import convex_starts, gradual_start, screened_starts
+from rhobust.models.linear.solver.stumps import Stumps, candidate_features, stumps
 
-STEP = Formula("(1 - tanh(t/2))/2")  # the sigmoid loss, in its fastest form
-_TAILED = Formula(f"{STEP.formula} + tail*softplus(-t)", tail=0)
-_CROWDED = 1 / 40  # weights in use per row
-_FINAL_ROWS = 30_000
-_FINALISTS = 3
+#: Any shift above 0 makes the sigmoid calibrated for sets that hold the constants, as a free intercept does.
+#: Larger ones did no better on tables, and worse on images and with many classes.
+SHIFT = 0.1
+#: ``losses.Sigmoid(SHIFT)`` in its fastest form.
+STEP = Formula("(1 - tanh((t - shift)/2))/2", shift=SHIFT)
+#: The search finishes on at most so many rows, or on this share of more.
+FINAL_ROWS, _FINAL_SHARE = 30_000, 0.1
+#: Up to so many rows, the result is judged on all of them, which are therefore kept. Beyond that, on samples.
+EXACT_UP_TO = 200_000
+
+#: The ridge begins at this, times the root of the number of weights, over the number of rows.
+_RIDGE = 0.022
+#: Single features are screened on so many rows, and so many of them race.
+_SCREEN_ROWS, _STUMP_STARTS = 1000, 3
+#: Beyond so many parameters each start takes much time and memory, so a gradual one is the only one.
+_MANY_PARAMETERS = 2000
+#: Several classes race on at most so many rows.
+_MOST_RACE_ROWS = 8000
+_RACE, _FINAL = Limits(evaluations=30, tolerance=1e-5), Limits(evaluations=60, tolerance=1e-6)
+#: So many candidates are finished, but only one where that takes over so many rows with worst cases of their own.
+_FINALISTS, _COSTLY_ROWS = 3, 10_000
+#: With several classes: the width to which the kinks between them are rounded, and whether rivals count by their
+#: soft minimum, in turn. The last is the stated objective but for a rounding that changes it by about 1e-4.
+_STAGES = ((starts.SMOOTHING, True), (0.02, True), (0.003, False))
+#: Two minima are the same if their values are so close, and a start has collapsed if no weight is above this.
+_SAME, _COLLAPSED = 1e-5, 0.1
+#: A standardised weight above this is in use.
+_IN_USE = 1e-3
+#: The ridge is lowered at most so many times, by this factor.
+_SHARPENINGS, _RIDGE_FACTOR = 4, 16
+#: The weights of a minimum grow like the ridge's fall to about this power.
+_GROWTH = 0.25
+_SHARPEN = Limits(evaluations=30, tolerance=1e-6)
 
 
-def search(
-    sample: Sample, strength: float, random: np.random.Generator, n_jobs: int | None
-) -> tuple[Sample, Array]:
-    """Candidates, the best first, and the rows to finish on."""
+class Minimum(NamedTuple):
+    """An objective, and a batch of one θ that minimises it."""
+
+    objective: Objective
+    theta: Array
+
+
+class Search(NamedTuple):
+    """The best minimum, the other candidates by rank, and for two classes the single features as screened."""
+
+    best: Minimum
+    candidates: Array
+    screened: Stumps | None
+    screen: Sample
+
+
+def search(sample: Sample, strength: float, random: np.random.Generator, n_jobs: int | None) -> Search:
+    """Minimise the loss from many starts."""
     problem = sample.problem
     two = problem.classes == 2
-    ridge = 0.03 * np.sqrt(problem.free.sum()) / len(sample)
-    few = sample.draw(problem.few_rows, random)
-    few = replace(few.portable() if 4 * len(few) < len(sample) else few, region=few.region.quick())
-    families: list[Callable] = [convex_starts, screened_starts]
-    if not two:
-        families = [partial(gradual_start, share=share) for share in (0.3, 0.7)]
-    raced = Parallel(n_jobs, prefer="threads")(
-        delayed(_heat)(family, few, strength, ridge, seed)
-        for family, seed in zip(families, random.spawn(len(families)), strict=True)
+    ridge = _RIDGE * np.sqrt(problem.free.sum()) / len(sample)
+    screen = sample.draw(_SCREEN_ROWS, random)
+    screened = stumps(screen, strength, candidate_features(sample), starts.LEAST_SHARE) if two else None
+    objective = Objective(
+        sample, STEP, strength, ridge, soft=True, smoothing=0.0 if two else starts.SMOOTHING
     )
-    candidates = np.concatenate(raced)
+    candidates = _raced(objective, screened, random, n_jobs)
+
+    objective = replace(objective, sample=sample.draw(min(FINAL_ROWS, sample.capacity), random))
     if not len(candidates):
-        return sample, np.zeros((1, *problem.shape))
-
-    many = sample.draw(min(_FINAL_ROWS, sample.capacity), random)
-    objective = Objective(many, STEP, strength, ridge, soft=True)
+        return Search(Minimum(objective, np.zeros((1, *problem.shape))), candidates, screened, screen)
     candidates = _ranked(candidates, objective(candidates).value)
-    theta = candidates[: _FINALISTS if two else 1]
-    for rounding in (0.0,) if two else (0.1, 0.02, 0.003):
-        objective = replace(objective, rounding=rounding)
-        finals = descend(objective, theta, 60, 1e-6)
-        theta = _ranked(finals.points, finals.values)[:1]
-    if two and (crowding := _in_use(theta) / len(sample)) > _CROWDED:
-        # A step heeds only the rows near the boundary, too few for so many weights. A convex tail adds the rest.
-        objective = replace(objective, loss=_TAILED.replace(tail=min(round(60 * crowding**2, 2), 0.2)))
-        theta = descend(objective, theta, 40, 1e-6).points
-    if many is not sample:
-        everywhere = replace(objective, sample=replace(sample, kept=False))
-        rows = min(max(_FINAL_ROWS, len(sample) // 10), sample.capacity)
-        many = sample.focus(abs(everywhere.margins(theta)[0]), rows, random)
-        objective = replace(objective, sample=many)
-        theta = descend(objective, theta, 60, 1e-7).points
-    return many, np.concatenate([_sharpened(objective, theta, len(sample)), candidates])
+    best = _finished(objective, candidates)
+    if objective.sample is not sample:
+        best = _focused(best, sample, random)
+    return Search(_sharpened(best, len(sample)), candidates, screened, screen)
 
 
-def _heat(
-    family: Callable, sample: Sample, strength: float, ridge: float, random: np.random.Generator
+def _raced(
+    objective: Objective, screened: Stumps | None, random: np.random.Generator, n_jobs: int | None
 ) -> Array:
-    """One family of starts, each descended a short way."""
-    starts = family(sample, strength, random)
-    rounding = 0.0 if sample.problem.classes == 2 else 0.1
-    objective = Objective(sample, STEP, strength, ridge, soft=True, rounding=rounding)
-    return descend(objective, starts, 40, 1e-5).points if len(starts) else starts
+    """Every start, descended a short way on a few rows."""
+    sample, problem, strength = objective.sample, objective.sample.problem, float(objective.strength)
+    few = sample.draw(problem.few_rows if screened else min(problem.few_rows, _MOST_RACE_ROWS), random)
+    few = replace(few.portable() if 4 * len(few) < len(sample) else few, region=few.region.quick())
+    families: list[Callable[[], Array]]
+    if screened is None or problem.size > _MANY_PARAMETERS:
+        families = [partial(starts.gradual_start, few, strength)]
+    else:
+        singles = starts.stretched(screened.theta(problem, _STUMP_STARTS))
+        simple = np.concatenate([singles, starts.line_starts(few, strength, random)])
+        families = [partial(starts.convex_starts, few, strength), simple.copy]
+    race = replace(objective, sample=few)
+    return np.concatenate(
+        Parallel(n_jobs, prefer="threads")(delayed(_race)(race, family) for family in families)
+    )
+
+
+def _race(objective: Objective, family: Callable[[], Array]) -> Array:
+    theta = family()
+    return descend(objective, theta, _RACE).points if len(theta) else theta
 
 
 def _ranked(theta: Array, values: Array) -> Array:
     """By value, one of each minimum. What has collapsed to a constant model comes last."""
-    values = values + (abs(theta[..., :-1]).max(axis=(1, 2)) < 0.1)
+    values = values + collapsed(theta)
     order = np.argsort(values, kind="stable")
-    return theta[order[np.append(True, np.diff(values[order]) > 1e-5)]]
+    return theta[order[np.append(True, np.diff(values[order]) > _SAME)]]
 
 
-def _in_use(theta: Array) -> int:
-    """How many entries of θ are not next to 0."""
-    return int(np.sum(abs(theta) > 1e-3))
+def collapsed(theta: Array) -> Array:
+    """Which of a batch are next to a constant model."""
+    return abs(theta[..., :-1]).max(axis=(1, 2)) < _COLLAPSED
 
 
-def _sharpened(objective: Objective, theta: Array, rows: int) -> Array:
-    """Make the step steeper while that saves more rows than chance would: two for each free weight."""
+def _finished(objective: Objective, candidates: Array) -> Minimum:
+    """The best few candidates descended to the end. Rivals then count by their real minimum."""
+    sample = objective.sample
+    if sample.problem.classes == 2:
+        costly = len(sample) > _COSTLY_ROWS and not sample.alike
+        finals = descend(objective, candidates[: 1 if costly else _FINALISTS], _FINAL)
+        return Minimum(objective, _ranked(finals.points, finals.values)[:1])
+    theta = candidates[:1]
+    for width, soft in _STAGES:
+        objective = replace(objective, smoothing=width, soft=soft)
+        theta = descend(objective, theta, _FINAL).points
+    return Minimum(objective, theta)
 
-    def errors(theta: Array) -> float:
-        return rows * float((objective.margins(theta)[0] <= 0) @ objective.sample.weights)
 
-    before = errors(theta)
-    for _ in range(4):
-        objective = replace(objective, ridge=objective.ridge / 16)
-        chance = 2 * max(_in_use(theta) - 2, 0)
+def near_boundary(sample: Sample, margins: Array, random: np.random.Generator) -> Sample:
+    """Rows that stand for all in a steep loss: those whose margins are nearest to 0, and a sample of the others."""
+    rows = min(max(FINAL_ROWS, int(_FINAL_SHARE * len(sample))), sample.capacity)
+    return sample if len(sample) <= rows else sample.focus(abs(margins), rows, random)
+
+
+def _focused(best: Minimum, sample: Sample, random: np.random.Generator) -> Minimum:
+    """The minimum for all rows, from that of a sample."""
+    everywhere = replace(
+        best.objective, sample=sample if len(sample) <= EXACT_UP_TO else replace(sample, kept=False)
+    )
+    objective = replace(
+        best.objective, sample=near_boundary(sample, everywhere.margins(best.theta)[0], random)
+    )
+    return Minimum(objective, descend(objective, best.theta, _FINAL).points)
+
+
+def sharper(minimum: Minimum, factor: float = _RIDGE_FACTOR) -> Minimum:
+    """The nearby minimum under a ridge that is so many times smaller."""
+    objective = replace(minimum.objective, ridge=minimum.objective.ridge / factor)
+    return Minimum(objective, descend(objective, factor**_GROWTH * minimum.theta, _SHARPEN).points)
+
+
+def _sharpened(best: Minimum, rows: int) -> Minimum:
+    """Lower the ridge while that saves more rows than chance would: two for each weight beyond a threshold's."""
+    exact = replace(best.objective, smoothing=0.0)
+    before = rows * exact.errors(best.theta)[0]
+    for _ in range(_SHARPENINGS):
+        chance = 2 * max(np.count_nonzero(abs(best.theta) > _IN_USE) - 2, 0)
         if before <= chance:
             break
-        sharper = descend(objective, 2 * theta, 30, 1e-6).points
-        if (after := errors(sharper)) > before - chance:
+        trial = sharper(best)
+        after = rows * exact.errors(trial.theta)[0]
+        if after > before - chance:
             break
-        theta, before = sharper, after
-    return theta
+        best, before = trial, after
+    return best
