@@ -60,7 +60,6 @@ class RobustLinearClassifier(RobustClassifier):
         max_false_alarms: float | None = None,
         random_state: Any = None,
         n_jobs: int | None = None,
-        max_false_alarms: float | None = None,
     ) -> None:
         self.threat = threat
         self.loss = loss
@@ -70,7 +69,6 @@ class RobustLinearClassifier(RobustClassifier):
         self.max_false_alarms = max_false_alarms
         self.random_state = random_state
         self.n_jobs = n_jobs
-        self.max_false_alarms = max_false_alarms
 
     def _fit(self, data: Training) -> None:
         rows = merged_rows(data.X, data.labels, data.weights)
