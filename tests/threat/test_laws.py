@@ -202,18 +202,21 @@ def messy_file(seed, path):
     habits = [str.upper, str.title, " {}".format, "{}.".format, str, str, str]
     for name in ("job", "owner", "phone"):
         table[name] = [cell if pd.isna(cell) else random.choice(habits)(cell) for cell in table[name]]
+    table.loc[5, "amount"] = np.inf
+    table["since"] = pd.date_range("2020-01-01", periods=len(table), freq="31h").astype(str)
+    table["debt"] = [f"${amount:,.2f}" for amount in random.uniform(0, 5000, len(table))]
     table.loc[: seed % 2, "job"] = f"pilot {seed}"
     table = table.map(lambda cell: random.choice(["", "?", "NA", "n/a"]) if pd.isna(cell) else cell)
     table.assign(y=np.array(["good", "bad"])[y]).to_csv(path, index=False)
 
 
-@pytest.mark.filterwarnings("ignore::rhobust.tabular.classifier.UnseenCategoryWarning")
+@pytest.mark.filterwarnings("ignore:Infinite")
 @pytest.mark.parametrize(("seed", "fitted_in"), list(itertools.product([0, 1], ["shell", "python"])))
 def test_a_saved_model_decides_alike_in_python_and_on_the_command_line(seed, fitted_in, run):
     messy_file(seed, "train.csv")
     messy_file(seed + 10, "new.csv")
     if fitted_in == "shell":
-        run("fit train.csv --target y --text zip --loss logistic --out model.json")
+        run("fit train.csv --target y --text zip --model linear --loss logistic --out model.json")
     else:
         train = pd.read_csv("train.csv", dtype={"zip": "category"})
         save_model(TableClassifier(quick(None)).fit(train.drop(columns="y"), train.y), "model.json")
@@ -226,6 +229,8 @@ def test_a_saved_model_decides_alike_in_python_and_on_the_command_line(seed, fit
         pl.read_csv("new.csv", infer_schema=False),
     ]
     for rows in readings:
-        np.testing.assert_allclose(model.decision_function(rows), shell.score, atol=1e-9)
-        assert model.predict(rows).tolist() == shell.prediction.tolist()
+        with pytest.warns(UserWarning, match="pilot|Infinite"):
+            scores, predictions = model.decision_function(rows), model.predict(rows)
+        np.testing.assert_allclose(scores, shell.score, atol=1e-9)
+        assert predictions.tolist() == shell.prediction.tolist()
     assert shell.prediction.nunique() == 2

@@ -28,13 +28,14 @@ from rhobust import (
     evaluate,
     load_model,
     losses,
+    save_model,
     sweep,
 )
 
 FILES = Path(__file__).parent / "files"
 LOANS = pd.read_csv(FILES / "loans.csv")
 X, Y = LOANS.drop(columns="y"), LOANS.y
-FIT = "fit loans.csv --target y --loss logistic"
+FIT = "fit loans.csv --target y --model linear --loss logistic"
 
 
 def error_with_budgets(model, rows, y, budgets):
@@ -268,10 +269,10 @@ def test_a_sweep_over_flips_changes_their_number():
 
 @pytest.mark.parametrize("name", ["ticked", "blank_text"])
 def test_a_lie_reaches_true_false_and_blank_cells(name, run):
-    run(f"fit {name}.csv --target y --attacker bad --radius 5% --out model")
+    run(f"fit {name}.csv --target y --attacker bad --radius 5% --model linear --out model")
     assert run(f"evaluate model {name}.csv --json")["model"]["attackers"]["certified_error"] == 0
     assert run(f"evaluate model {name}.csv --lies 1 --json")["model"]["attackers"]["certified_error"] == 1
-    trained = run(f"fit {name}.csv --target y --attacker bad --radius 5% --lies 1 --json")
+    trained = run(f"fit {name}.csv --target y --attacker bad --radius 5% --lies 1 --model linear --json")
     assert trained["model"]["certified_error"] > 0.25
 
     table, model = pd.read_csv(f"{name}.csv"), load_model("model")
@@ -283,7 +284,7 @@ def test_a_lie_reaches_true_false_and_blank_cells(name, run):
 
 
 def test_a_lie_moves_a_whole_number_by_one_step(run):
-    figures = run("fit whole_steps.csv --target default --out model --json")["model"]
+    figures = run("fit whole_steps.csv --target default --model linear --out model --json")["model"]
     assert figures["one_lie"]["certified_error"] >= figures["certified_error"] == 0
     table, model = pd.read_csv("whole_steps.csv"), load_model("model")
     rows, amount = table.drop(columns="default"), 0.02 * model.ranges_["amount"]
@@ -306,14 +307,18 @@ def test_a_lie_blanks_a_number_only_if_training_had_gaps():
     assert report.adversarial_examples.isna().sum().tolist() == [40, 1]
 
 
-def test_a_model_that_takes_missing_cells_remembers_its_gaps():
+def test_a_model_that_takes_missing_cells_remembers_its_gaps(run):
     y = np.arange(80) % 2
     rows = np.where(y, np.linspace(1, 2, 80), np.nan)[:, None]
-    model = RobustBoostingClassifier(Threat(0.01), max_iter=3).fit(rows, y)
+    model = RobustBoostingClassifier(Threat(0.01), max_iter=20, random_state=0).fit(rows, y)
+    assert model.score(rows, y) == 1
     errors = [
         evaluate(model, rows[y == 1], y[y == 1], Threat(0.01, lies=lies)).robust_error for lies in (0, 1)
     ]
     assert errors == [0, 1]
+    save_model(model, "model")
+    Path("new.csv").write_text("?\n1.5\n")
+    assert run("predict model new.csv --no-header").split()[1:] == ["0", "1"]
 
 
 def test_a_plain_radius_moves_every_pixel():
@@ -330,7 +335,7 @@ def test_a_plain_radius_moves_every_pixel():
 
 
 def test_unseen_categories_are_reported(run):
-    run("fit names.csv --target label --out model")
+    run("fit names.csv --target label --model linear --out model")
     run("predict model names.csv")
     assert "counts as a rare category" in run.messages
     with pytest.warns(UserWarning, match=r"'nobody'.*counts as a rare category"):
@@ -338,7 +343,9 @@ def test_unseen_categories_are_reported(run):
 
 
 def test_messages_from_a_file_to_predictions(run):
-    figures = run("fit messages.csv --target label --attacker spam --flips 1 --out model --json")
+    figures = run(
+        "fit messages.csv --target label --attacker spam --flips 1 --model linear --out model --json"
+    )
     assert figures["model"]["certified_error"] == 0 and "identifier" not in str(figures["notes"])
     Path("new.csv").write_text(Path("messages.csv").read_text().replace("win a free", "WIN your FREE"))
     assert run("predict model new.csv").split()[1:] == pd.read_csv("messages.csv").label.tolist()

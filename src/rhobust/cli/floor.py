@@ -35,7 +35,7 @@ def floor(
 
         step("Reading")
         table = read_table(data, target, ignore=ignore or (), text=text or (), **vars(reading))
-        threat = build_threat(attack.settings(), table).resolve(table.X)
+        threat = build_threat(attack.settings(), table)
         table.check(threat)
         step("Matching conflicting rows")
         found = error_floor(table.X, table.y, threat)
@@ -51,5 +51,6 @@ def floor(
             f"{len(lines):,} separate pairs of rows can be made the same but are labelled differently. The first:",
             [("line", "label", "line", "label"), *((str(a), x, str(b), z) for (a, b), (x, z) in shown)],
         )
-    print_threat(threat, named(found.translation.allowances(), table.names))
+    assert found.translation is not None
+    print_threat(found.translation.threat, named(found.translation.allowances(), table.names))
     say(*(f"Note: {note}" for note in table.notes))

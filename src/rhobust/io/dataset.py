@@ -11,7 +11,7 @@ from rhobust._utils.arrays import Array
 from rhobust._utils.errors import InputError, choices, listing
 from rhobust._utils.spellings import plain, respelled
 from rhobust.io.header import position
-from rhobust.threat import Region, Threat
+from rhobust.threat import Threat
 
 
 @dataclass(frozen=True)
@@ -79,7 +79,7 @@ class Table:
         return replace(self, y=y.to_numpy(classes.dtype if known.all() else object), classes=classes.tolist())
 
     def features_for(self, model: Any) -> Any:
-        """X as the model takes it. One that was fitted on a plain matrix has no rule for gaps or names."""
+        """X as the model takes it. One that was fitted on a plain matrix has no rule for text."""
         if self.source.indices is not None:
             return self.X
         if hasattr(model, "encoder_"):
@@ -103,18 +103,15 @@ class Table:
             )
         return self.X.to_numpy()
 
-    def region(self, threat: Threat) -> Region:
-        """What a resolved threat says of each feature, lies aside."""
-        return threat.without_lies().region(self.X.shape[1], getattr(self.X, "columns", None))
-
     def check(self, threat: Threat) -> None:
         """Refuse a row outside the threat's bounds, by its line in the file."""
-        if threat.bounds is not None:
-            X = self.X
-            if self.source.indices is None:
-                X = X.select_dtypes("number").reindex(columns=X.columns).to_numpy(float)
-            region = replace(self.region(Threat(0, bounds=threat.bounds)), names=self.names)
-            region.check_bounds(X, lambda row: f"Line {self.lines[row]}")
+        if threat.bounds is None:
+            return
+        X, names = self.X, getattr(self.X, "columns", None)
+        if names is not None:
+            X = X.select_dtypes("number").reindex(columns=names).to_numpy(float)
+        region = Threat(0, bounds=threat.bounds).region(X.shape[1], names)
+        replace(region, names=self.names).check_bounds(X, lambda row: f"Line {self.lines[row]}")
 
 
 def split_names(given: Sequence[Any], names: Sequence[str]) -> list[str]:

@@ -13,7 +13,7 @@ from sklearn.utils.metaestimators import available_if
 from sklearn.utils.validation import check_is_fitted
 
 from rhobust._utils.arrays import Array
-from rhobust._utils.errors import InputError
+from rhobust._utils.errors import InputError, listing
 from rhobust._utils.frames import Rows, as_frame, with_numbers
 from rhobust.tabular.encoder import TableEncoder
 from rhobust.tabular.layout import Reading
@@ -22,7 +22,7 @@ from rhobust.threat import Threat, default_threat
 
 
 class UnseenCategoryWarning(UserWarning):
-    """Some rows hold a category that the model has no weight of its own for."""
+    """Some cells count as something else: a category that the model has no weight for, or infinity."""
 
 
 def _estimator_has(method: str) -> Callable[["TableClassifier"], bool]:
@@ -35,7 +35,7 @@ class TableClassifier(ClassifierMixin, BaseEstimator):
     The table is a pandas or Polars DataFrame, or an array. The estimator's threat speaks of the raw columns.
     Text changes only through its ``lies``, and 0/1 columns and words through its ``lies`` and ``flips``.
     ``TableEncoder`` states how the table becomes numbers. Later tables are matched to it by column name, and
-    an ``UnseenCategoryWarning`` reports categories that it has no place for.
+    an ``UnseenCategoryWarning`` reports the cells that it has no place for.
 
     Attributes:
         encoder_, estimator_: the two fitted steps.
@@ -57,6 +57,10 @@ class TableClassifier(ClassifierMixin, BaseEstimator):
             raise InputError(f"X has {what} (shape={table.shape}) while a minimum of 1 is required.")
         counted = _counted(table, sample_weight)
         encoder = TableEncoder(get_tags(self.estimator).input_tags.sparse).fit(counted)
+        if infinite := [
+            name for name, cells in table.items() if cells.dtype.kind == "f" and np.isinf(cells).any()
+        ]:
+            warnings.warn(f"Infinite cells count as missing, in {listing(infinite)}.", stacklevel=2)
         encoded = encoder.transform(table)
         translation = translate(threat.resolve(counted), encoded, encoder.layout_)
         translation.region.check(encoded)

@@ -87,11 +87,11 @@ class Column:
         return [f"{self.name}={'missing' if pd.isna(value) else value}" for value in self.categories]
 
     def read(self, cells: pd.Series, exact: bool) -> Cells:
-        """The cells as values. Unless ``exact``, other spellings of a category are recognised."""
+        """The cells as values. Unless ``exact``, other spellings are recognised, and infinity is a gap."""
         if self.words is not None:
             return Cells(self.words.encode(cells))
         if self.numeric:
-            return Cells(_finite_numbers(cells))
+            return self._read_numbers(cells, exact)
         codes, values = distinct(cells)
         find = self._level if self.levels is not None else self._exactly if exact else self._loosely
         found = [find(value) for value in values]
@@ -106,6 +106,16 @@ class Column:
             empty = np.flatnonzero(codes < 0)
             positions[empty] = [self._gaps.get(_gap_kind(cell), self.fill) for cell in cells.iloc[empty]]
         return Cells(positions, note)
+
+    def _read_numbers(self, cells: pd.Series, exact: bool) -> Cells:
+        numbers = _numbers(cells)
+        infinite = np.isinf(numbers)
+        if not infinite.any():
+            return Cells(numbers)
+        if exact:
+            raise _unfit(cells, int(infinite.argmax()))
+        note = f"Infinite cells of {self.name!r} count as missing ({np.count_nonzero(infinite):,})."
+        return Cells(np.where(infinite, np.nan, numbers), note)
 
     def _note(self, cells: pd.Series, unknown: Array) -> str:
         stand_in = (self.categories or self.levels or ())[int(self.fill)]
@@ -126,7 +136,7 @@ class Column:
         return {meaning(value): place for value, place in reversed(self._positions.items())}
 
     @cached_property
-    def _numbers(self) -> dict[float | None, int]:
+    def _numerals(self) -> dict[float | None, int]:
         """The categories that pandas would read as numbers, such as "01"."""
         numbers = ((_as_number(value), place) for value, place in reversed(self._positions.items()))
         return {number: place for number, place in numbers if number is not None}
@@ -154,7 +164,7 @@ class Column:
             return place
         if self._gaps and spells_missing(value, _GAPS_TO_PANDAS):
             return self._gap
-        return self._numbers.get(_as_number(value))
+        return self._numerals.get(_as_number(value))
 
     def _level(self, value: Hashable) -> float | None:
         return np.nan if spells_missing(value) else bit(value)
@@ -188,19 +198,23 @@ def _gap_kind(cell: object) -> str:
     return "NaN" if isinstance(cell, Real) else repr(cell)
 
 
-def _finite_numbers(cells: pd.Series) -> Array:
+def _numbers(cells: pd.Series) -> Array:
+    """A model that was fitted on 0 and 1 also takes no and yes. Any other word is refused."""
     numbers, words = read_numbers(cells)
-    if words.any():  # a model that was fitted on 0 and 1 also takes no and yes
+    if words.any():
         codes, values = distinct(cells[words])
         read = [np.nan if spells_missing(value, MISSING_NUMBER) else bit(value) for value in values]
-        numbers[words] = np.array([np.inf if number is None else number for number in read])[codes]
-    if (unfit := np.isinf(numbers)).any():
-        row = int(unfit.argmax())
-        raise InputError(
-            f"Column {cells.name!r} must hold finite numbers, not inf or words, but row {row} (counting from 0) "
-            f"holds {listing([cells.iloc[row]])}. Mend the cell, or leave it empty."
-        )
+        if None in read:
+            raise _unfit(cells, np.flatnonzero(words)[codes == read.index(None)][0])
+        numbers[words] = np.array(read)[codes]
     return numbers
+
+
+def _unfit(cells: pd.Series, row: int) -> InputError:
+    return InputError(
+        f"Column {cells.name!r} must hold finite numbers, but row {row} (counting from 0) holds "
+        f"{listing([cells.iloc[row]])}. Mend the cell, or leave it empty."
+    )
 
 
 def _with_numbers(cells: pd.Series, rows: Array, numbers: Array) -> pd.Series:
@@ -211,7 +225,7 @@ def _with_numbers(cells: pd.Series, rows: Array, numbers: Array) -> pd.Series:
         if zone := _time_zone(cells.dtype):
             moments = moments.dt.tz_localize("UTC").dt.tz_convert(zone)
         return _with_texts(cells, rows, moments.tolist())
-    values = _finite_numbers(cells).copy()
+    values = _numbers(cells).copy()
     values[rows] = numbers
     result = pd.Series(values, cells.index)
     if cells.dtype.kind in "biu" and np.all(numbers % 1 == 0):

@@ -38,8 +38,8 @@ _IDENTIFIER_NAME = re.compile(r"(?i:(^|[\W_])(id|key|index|no|number))$|[a-z]I[D
 class TableEncoder(TransformerMixin, BaseEstimator):
     """Turns a table with text and missing cells into numbers, which keep their units.
 
-    A missing number becomes the training median, and a 0/1 column marks it if training had such gaps. Dates and
-    durations are numbers of days. A yes/no column is one 0/1 column, as if it held numbers.
+    A missing or infinite number becomes the training median, and a 0/1 column marks it if training had such
+    gaps. Dates and durations are numbers of days. A yes/no column is one 0/1 column, as if it held numbers.
 
     Other text becomes one 0/1 column per category, with the spellings of one thing merged, and "missing" is a
     category. Categories that occur once, or are not among the 200 commonest, share a column. An unseen category
@@ -81,7 +81,8 @@ class TableEncoder(TransformerMixin, BaseEstimator):
 def _learn(cells: pd.Series) -> tuple[Column, bool]:
     """How to encode a column, and whether it needs a marker for its gaps."""
     if is_numeric_dtype(cells):
-        known = cells.dropna().to_numpy(float)
+        numbers = cells.to_numpy(float)
+        known = numbers[np.isfinite(numbers)]
         return Column(cells.name, _median(known)), len(known) < len(cells)
     counts = _counts(cells)
     has_gaps = counts.total() < len(cells)

@@ -131,7 +131,7 @@ class Reading:
 
     @property
     def notes(self) -> list[str]:
-        """A sentence for each column with categories that the layout has no place for."""
+        """A sentence for each column with cells that the layout has no place for."""
         return [cells.note for cells in self.cells if cells.note]
 
     def matrices(self) -> Iterator[Matrix]:

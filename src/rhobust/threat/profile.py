@@ -131,7 +131,8 @@ def _columns(X: "Rows") -> tuple[list[Matrix | None], list[Hashable]]:
     for _, cells in table.items():
         numbers, words = read_numbers(cells)
         if not words.any():
-            blocks.append(numbers[:, None])
+            infinite = np.isinf(numbers)  # a table's infinite cells count as missing
+            blocks.append((np.where(infinite, np.nan, numbers) if infinite.any() else numbers)[:, None])
             continue
         codes, values = distinct(cells)
         if two_levels(value for value in values if not spells_missing(value)):

@@ -236,10 +236,6 @@ class Threat(Parameters):
             budget = np.multiply(self.budget, factor)
         return self.replace(radius=strength if self.radius else self.radius, budget=budget)
 
-    def without_lies(self) -> "Threat":
-        """The rest of this threat."""
-        return self.replace(lies=0, radius=self.radius or 0) if self.lies else self
-
     def check_continuous(self) -> None:
         """Refuse flips and lies, for a user that moves inputs continuously."""
         if self.flips or self.lies:
