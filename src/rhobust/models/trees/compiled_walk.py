@@ -3,7 +3,7 @@
 import numpy as np
 
 from rhobust._utils.arrays import Array
-from rhobust.models.trees.compiling import inlined, kernel
+from rhobust.models.trees.compiling import as_bool, inlined, kernel
 
 #: Rows that go down a tree together. Their steps do not wait for each other, so the processor overlaps them.
 _ABREAST = 32
@@ -51,10 +51,10 @@ def add_leaves(
             for i in range(len(block)):
                 reached[i] = roots[tree]
             if plain:
-                while _step(block, reached, nodes, cuts, np.bool_(True)):
+                while _step(block, reached, nodes, cuts, as_bool(True)):
                     pass
             else:
-                while _step(block, reached, nodes, cuts, np.bool_(False)):
+                while _step(block, reached, nodes, cuts, as_bool(False)):
                     pass
             for k in range(values.shape[1]):
                 column = np.uint64(outputs[tree] + k)

@@ -8,6 +8,7 @@ from pathlib import Path
 from typing import Any
 
 import numba
+import numpy as np
 from numba.core import event
 from rich.console import Console
 from rich.progress import Progress, SpinnerColumn, TimeElapsedColumn
@@ -23,6 +24,10 @@ _INNER: dict[str, Any] = {
 subroutine = numba.njit(**_INNER)
 #: A subroutine that is called so often that handing it its arrays would cost more than its work.
 inlined = numba.njit(**_INNER, forceinline=True)
+#: Numba compiles a function anew for a narrower integer, and for each constant that it is called with. An argument
+#: that has been through one of these has the usual type.
+as_int: Callable[[Any], int] = np.int64  # type: ignore[assignment]
+as_bool: Callable[[Any], bool] = np.bool_  # type: ignore[assignment]
 
 
 def kernel(function: Callable[..., Any]) -> Any:

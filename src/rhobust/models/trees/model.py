@@ -93,7 +93,7 @@ class TreeEnsemble(Snapshot):
 
         return bound_margins(self._facing(case.X), case, effort)
 
-    def breaking(self, case: Case, with_inputs: bool) -> tuple[Array, Found | None]:  # type: ignore[override]
+    def breaking(self, case: Case, with_inputs: bool) -> tuple[Array, Found | None]:
         from rhobust.models.trees.verifier.breaking import breaking_sizes
 
         return breaking_sizes(self._facing(case.X), case, with_inputs)

@@ -73,6 +73,8 @@ def read_wrapper(model: lightgbm.LGBMClassifier) -> TreeEnsemble:
 def _read(booster: lightgbm.Booster) -> TreeEnsemble:
     if not runs_as(booster, lightgbm.Booster):
         raise UnreadableError(f"this {type(booster).__name__} replaces a method of Booster")
+    if int(lightgbm.__version__.partition(".")[0]) < 4:
+        raise UnreadableError("LightGBM before 4.0 has other rules for missing categories; upgrade it")
     text, _, ending = booster.model_to_string().partition("\nend of trees")
     header, *blocks = map(_fields, text.split("\nTree="))
     objective, *options = header.get("objective", "custom").split()

@@ -116,6 +116,8 @@ def _model(learner: dict[str, Any]) -> dict[str, Any]:
 
 
 def _check(learner: dict[str, Any]) -> None:
+    if int(xgboost.__version__.partition(".")[0]) < 2:
+        raise UnreadableError("XGBoost before 2.0 saves its trees in another form; upgrade it")
     if learner["gradient_booster"]["name"] == "gblinear":
         raise UnreadableError("XGBoost's gblinear is not made of trees")
     if learner["objective"]["name"] not in _OBJECTIVES:

@@ -163,7 +163,7 @@ class Layout:
         tabled = np.append(may_be_missing & discrete, False)[ensemble.feature] & ~ensemble.missing_left
         tabled[list(ensemble.cuts)] = True
         numbers: dict[tuple, int] = {}
-        tables = []
+        tables: list[Array] = []
         for node in np.flatnonzero(tabled).tolist():
             cuts = ensemble.cuts.get(node, ensemble.threshold[node : node + 1])
             key = (ensemble.feature[node], ensemble.missing_left[node], cuts.tobytes())

@@ -65,7 +65,7 @@ class Problem:
         budgets = self.moves.budgets(batch.strengths) * (1 + SLACK)
         bounds, picks = np.empty((len(radii), 2)), np.empty((*ranges.shape[:2], 2), np.int32)
         writable = type(forest)(
-            *(np.require(array, requirements="CWE") for array in forest)
+            *(np.require(array, requirements=["C", "W"]) for array in forest)
         )  # joblib maps memory
         decide(writable, space, ranges, radii, budgets, np.array(batch.rankings), work, bounds, picks)
         lower, upper = bounds.T / forest.rules["divisor"]

@@ -3,7 +3,7 @@
 import numpy as np
 
 from rhobust._utils.arrays import Array
-from rhobust.models.trees.compiling import inlined, subroutine
+from rhobust.models.trees.compiling import as_int, inlined, subroutine
 from rhobust.models.trees.verifier.layout import Forest, Space
 
 #: The weight of distance in a state's ``effort``: too small to outweigh a real difference in cost.
@@ -45,7 +45,7 @@ def _add_states(forest: Forest, space: Space, v: int, ranges: Array, radius: flo
     """List the states of one variable that the budgets can pay for, from ``start`` on."""
     variable, rules, spans = space.variables[v], forest.rules[0], space.spans
     lowest, highest = _find_spans(forest.cells, variable.first_cell, variable.cells, ranges, spans)
-    state = np.int64(variable.start)
+    state = as_int(variable.start)
     for cell in range(lowest, highest + 1):
         ends = forest.cells[variable.first_cell + cell]
         for mode in range(len(spans)):
@@ -115,7 +115,7 @@ def reprice(forest: Forest, space: Space, v: int) -> None:
             price[2 * state + 1, r] = above - least
             if not space.states[state].removed:
                 above = min(above, cost[state, r])
-    split = np.int64(variable.sets)
+    split = as_int(variable.sets)
     while split >= 0:
         _price_set(forest, space, split)
         split = space.splits[split].next
@@ -134,7 +134,7 @@ def _meet_set(forest: Forest, space: Space, split: int, row: int) -> None:
 def _add_leaf(space: Space, node: int, depth: int) -> None:
     """List a leaf with the literals on its path: by variable, and only the tightest threshold on each side."""
     tally, needs = space.tally[0], space.needs
-    start = stop = np.int64(tally.needs)
+    start = stop = as_int(tally.needs)
     for level in range(1, depth + 1):
         literal, v = space.path[level].literal, space.path[level].variable
         merged = False
@@ -163,12 +163,12 @@ def _next_choice(forest: Forest, space: Space, at: int, row: int) -> tuple[int, 
     """Go down from a node while the row has no choice. Return the node reached and its split, or -1 at a leaf."""
     while forest.nodes[at].variable >= 0:
         node = forest.nodes[at]
-        variable, split = space.variables[node.variable], np.int64(node.split)
+        variable, split = space.variables[node.variable], as_int(node.split)
         if variable.highest == 0:
             left = node.missing_left != 0
         elif split < 0:
             if variable.lowest <= node.cut < variable.highest:
-                return at, np.int64(space.last_state[variable.first_cell + node.cut])
+                return at, as_int(space.last_state[variable.first_cell + node.cut])
             left = variable.highest <= node.cut
         else:
             if space.splits[split].row != row:
@@ -188,9 +188,9 @@ def _add_tree(forest: Forest, space: Space, root: int, row: int) -> None:
     count = 1
     while count:
         count -= 1
-        depth = np.int64(pending[count].depth)
+        depth = as_int(pending[count].depth)
         path[depth] = pending[count]
-        at, split = _next_choice(forest, space, np.int64(path[depth].node), row)
+        at, split = _next_choice(forest, space, as_int(path[depth].node), row)
         if split < 0:
             _add_leaf(space, at, depth)
             continue

@@ -8,7 +8,7 @@ literals that the leaf has to pay for, and a fractional knapsack says how much o
 import numpy as np
 
 from rhobust._utils.arrays import Array
-from rhobust.models.trees.compiling import subroutine
+from rhobust.models.trees.compiling import as_int, subroutine
 from rhobust.models.trees.verifier.layout import Forest, Space
 
 #: Any price of the budget gives a bound, and this many tries nearly always find the best one.
@@ -56,7 +56,7 @@ def worst_leaves(space: Space, budgets: Array) -> float:
     bound = tally.constant
     for i in range(tally.active):
         tree = space.trees[space.active[i]]
-        old = np.int64(tree.worst)
+        old = as_int(tree.worst)
         leaf = _first_affordable(space.leaves, space.needs, space.price, space.spare, old, tree.stop)
         tally.work += 1 + leaf - old
         if leaf == tree.stop:
@@ -76,7 +76,7 @@ def clear_wants(space: Space) -> None:
         variable = space.variables[space.live[i]]
         for literal in range(2 * variable.start, 2 * variable.stop):
             space.want[literal] = 0.0
-        split = np.int64(variable.sets)
+        split = as_int(variable.sets)
         while split >= 0:
             space.want[2 * split] = space.want[2 * split + 1] = 0.0
             split = space.splits[split].next
@@ -130,7 +130,7 @@ def _spread_wants(forest: Forest, space: Space) -> None:
         for state in range(variable.stop - 1, variable.start - 1, -1):
             running += want[2 * state]
             states[state].gain += running
-        split = np.int64(variable.sets)
+        split = as_int(variable.sets)
         while split >= 0:
             if want[2 * split] or want[2 * split + 1]:
                 for state in range(variable.start, variable.stop):
@@ -145,7 +145,7 @@ def _pick(space: Space, rate: float) -> tuple[float, float]:
     states, gain, spent = space.states, 0.0, 0.0
     for i in range(space.tally[0].live):
         v = space.live[i]
-        variable, best, pick = space.variables[v], -np.inf, np.int64(space.variables[v].start)
+        variable, best, pick = space.variables[v], -np.inf, as_int(space.variables[v].start)
         for state in range(variable.start, variable.stop):
             worth = states[state].gain - rate * (space.cost[state, -1] - space.least[v, -1])
             if worth > best or (worth == best and states[state].effort < states[pick].effort):
@@ -188,7 +188,7 @@ def budget_bound(forest: Forest, space: Space) -> float:
     free = space.tally[0].constant
     for i in range(space.tally[0].active):
         tree = space.trees[space.active[i]]
-        free += _share_losses(space, np.int64(tree.worst), np.int64(tree.stop))
+        free += _share_losses(space, as_int(tree.worst), as_int(tree.stop))
     return free - knapsack(forest, space)[0] * (1 + _ROUNDING)
 
 

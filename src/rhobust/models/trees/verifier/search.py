@@ -3,7 +3,7 @@
 import numpy as np
 
 from rhobust._utils.arrays import Array
-from rhobust.models.trees.compiling import inlined, kernel, subroutine
+from rhobust.models.trees.compiling import as_bool, as_int, inlined, kernel, subroutine
 from rhobust.models.trees.verifier.layout import Forest, Space
 from rhobust.models.trees.verifier.reach import contains, reprice, set_up
 from rhobust.models.trees.verifier.relaxation import (
@@ -37,12 +37,17 @@ def _face(forest: Forest, space: Space, label: int, rival: int) -> float:
     tally.constant, tally.active, tally.trail = forest.intercept[label] - forest.intercept[rival], 0, 0
     bound = 0.0
     for t in range(len(space.trees)):
-        tree, least, most = space.trees[t], np.inf, -np.inf
+        tree, least = space.trees[t], np.inf
+        first, varies = space.leaves[tree.start].node, False
         for i in range(tree.start, tree.stop):
             leaf = space.leaves[i]
-            leaf.value = _leaf_value(forest, t, leaf.node, label) - _leaf_value(forest, t, leaf.node, rival)
-            least, most = min(least, leaf.value), max(most, leaf.value)
-        if least == most:
+            own, other = _leaf_value(forest, t, leaf.node, label), _leaf_value(forest, t, leaf.node, rival)
+            varies |= own != _leaf_value(forest, t, first, label) or other != _leaf_value(
+                forest, t, first, rival
+            )
+            leaf.value = own - other
+            least = min(least, leaf.value)
+        if not varies:
             tally.constant += least
         else:
             bound += least
@@ -93,7 +98,7 @@ def _margin_of_pick(forest: Forest, space: Space, bound: float, limit: float) ->
     excess = 0.0
     for i in range(tally.active):
         tree = space.trees[space.active[i]]
-        leaf = np.int64(tree.worst)
+        leaf = as_int(tree.worst)
         while leaf < tree.stop and not _holds_pick(forest.goes_left, space, leaf):
             leaf += 1
         tally.work += 1 + leaf - tree.worst
@@ -158,7 +163,7 @@ def _choose_branch(space: Space, rate: float) -> tuple[int, int]:
     """The variable and literal of greatest conflict. Failing that a mode to branch on, or the variable -1."""
     want, best, chosen, chosen_literal = space.want, 0.0, -1, 0
     for i in range(space.tally[0].live):
-        v = np.int64(space.live[i])
+        v = as_int(space.live[i])
         variable, left, right = space.variables[v], 0.0, 0.0
         for split in range(variable.stop - 1, variable.start - 1, -1):
             right += want[2 * split + 1]
@@ -168,7 +173,7 @@ def _choose_branch(space: Space, rate: float) -> tuple[int, int]:
             conflict, literal = _conflict(space, split, left, space.states[split].gain, rate)
             if conflict > best:
                 best, chosen, chosen_literal = conflict, v, literal
-        split = np.int64(variable.sets)
+        split = as_int(variable.sets)
         while split >= 0:
             conflict, literal = _conflict(space, split, want[2 * split], want[2 * split + 1], rate)
             if conflict > best:
@@ -187,7 +192,7 @@ def _mixed_modes(space: Space) -> tuple[int, int]:
             if space.states[state].removed:
                 continue
             if mode >= 0 and space.states[state].mode != mode:
-                return np.int64(space.live[i]), -2 * (mode + 1)
+                return as_int(space.live[i]), -2 * (mode + 1)
             mode = space.states[state].mode
     return -1, 0
 
@@ -196,7 +201,7 @@ def _mixed_modes(space: Space) -> tuple[int, int]:
 def _restrict(forest: Forest, space: Space, depth: int, keep: bool) -> None:
     """Undo what the branch at this depth has done and, if ``keep``, rule out the states outside its literal."""
     branch, tally = space.branches[depth], space.tally[0]
-    variable, literal = space.variables[branch.variable], np.int64(branch.literal)
+    variable, literal = space.variables[branch.variable], as_int(branch.literal)
     for i in range(variable.start, variable.stop):
         state = space.states[i]
         if state.removed == depth:
@@ -207,7 +212,7 @@ def _restrict(forest: Forest, space: Space, depth: int, keep: bool) -> None:
             inside = contains(forest.goes_left, space.splits, space.states, literal, i)
         if keep and not inside and not state.removed:
             state.removed = depth
-    reprice(forest, space, np.int64(branch.variable))
+    reprice(forest, space, as_int(branch.variable))
     while tally.trail > branch.trail:
         tally.trail -= 1
         space.trees[space.trail[tally.trail, 0]].worst = space.trail[tally.trail, 1]
@@ -221,7 +226,7 @@ def _push(
     branch = space.branches[depth + 1]
     branch.variable, branch.literal, branch.last = variable, literal, last
     branch.bound, branch.trail = bound, space.tally[0].trail
-    _restrict(forest, space, depth + 1, np.bool_(True))
+    _restrict(forest, space, depth + 1, as_bool(True))
     return depth + 1
 
 
@@ -234,7 +239,7 @@ def _narrow(forest: Forest, space: Space, depth: int, worst: float) -> tuple[int
     tally, lower = space.tally[0], np.inf
     unsure = 2 * (forest.rules[0].doubt + LEAST_WANT * tally.active)
     for i in range(2 * tally.live):
-        v, right = np.int64(space.live[i >> 1]), i & 1
+        v, right = as_int(space.live[i >> 1]), i & 1
         variable, margin = space.variables[v], worst - unsure
         for step in range(variable.stop - variable.start):
             literal = 2 * (variable.stop - 1 - step) + 1 if right else 2 * (variable.start + step)
@@ -242,7 +247,7 @@ def _narrow(forest: Forest, space: Space, depth: int, worst: float) -> tuple[int
             if margin > 0:
                 if space.price[literal, 0] == 0:
                     depth, lower = (
-                        _push(forest, space, depth, v, literal, worst, np.int64(1)),
+                        _push(forest, space, depth, v, literal, worst, as_int(1)),
                         min(lower, margin),
                     )
                 break
@@ -259,11 +264,11 @@ def _backtrack(forest: Forest, space: Space, depth: int, stopping: bool) -> tupl
     while depth and (stopping or branches[depth].last):
         if not branches[depth].last:
             given_up = min(given_up, branches[depth].bound)
-        _restrict(forest, space, depth, np.bool_(False))
+        _restrict(forest, space, depth, as_bool(False))
         depth -= 1
     if depth:
         branches[depth].literal, branches[depth].last = branches[depth].literal ^ 1, 1
-        _restrict(forest, space, depth, np.bool_(True))
+        _restrict(forest, space, depth, as_bool(True))
     return depth, given_up
 
 
@@ -273,7 +278,7 @@ def _search(
 ) -> tuple[float, float]:
     """Bounds on the worst sum against one rival. The upper is −inf if the picked states break the row."""
     tally, doubt, budgeted = space.tally[0], forest.rules[0].doubt, forest.rules[0].budgeted
-    lower, upper, depth, deadline = np.inf, np.inf, np.int64(0), tally.work + work
+    lower, upper, depth, deadline = np.inf, np.inf, as_int(0), tally.work + work
     space.branches[0].bound = -np.inf
     while True:
         tally.nodes += 1
@@ -285,7 +290,7 @@ def _search(
                 bound = max(bound, budget_bound(forest, space))
         stopping = False
         if bound > doubt or (
-            bound >= -doubt and _replay(forest, space, label, rival, np.bool_(False)) == _RIGHT
+            bound >= -doubt and _replay(forest, space, label, rival, as_bool(False)) == _RIGHT
         ):
             lower = min(lower, max(bound - doubt, BARELY))
         else:
@@ -299,13 +304,13 @@ def _search(
             margin = _margin_of_pick(forest, space, worst, doubt if upper < np.inf else np.inf)
             upper = min(upper, margin + doubt)
             if margin < -doubt or (
-                margin <= doubt and _replay(forest, space, label, rival, np.bool_(True)) == _WRONG
+                margin <= doubt and _replay(forest, space, label, rival, as_bool(True)) == _WRONG
             ):
                 upper = -np.inf
             stopping = upper == -np.inf or tally.work > deadline
             variable, literal = (-1, 0) if stopping else _choose_branch(space, rate)
             if variable >= 0:
-                depth = _push(forest, space, depth, variable, literal, bound, np.int64(0))
+                depth = _push(forest, space, depth, variable, literal, bound, as_int(0))
                 continue
             lower = min(lower, bound - doubt)
         depth, given_up = _backtrack(forest, space, depth, stopping)
