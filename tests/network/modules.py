@@ -67,6 +67,7 @@ BLOCKS = {
     "extremes": lambda: Written(lambda x, layer: x.maximum(layer(x)) - x.minimum(x.flip(3)), conv(1)),
     "convolution": lambda: conv(3, padding=1),
     "strided": lambda: resized(conv(2, 2, 2, dilation=2, groups=2, bias=False)),
+    "unevenly strided": lambda: resized(conv((3, 2), (2, 3), (1, 1))),
     "reflected": lambda: conv(3, padding=1, padding_mode="reflect"),
     "transposed": lambda: resized(nn.ConvTranspose2d(2, 2, 3, 2, 1, output_padding=1)),
     "1d": lambda: nn.Sequential(nn.Flatten(2), nn.Conv1d(2, 2, 3, padding="same"), nn.Unflatten(2, (4, 4))),

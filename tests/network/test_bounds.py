@@ -135,7 +135,9 @@ def test_patches_give_what_whole_layers_give(norm, monkeypatch, device):
         Written(forward, *front, *block, nn.Linear(3 * 11 * 12, 3)).to(device),
         torch.rand(1, 2, 22, 26).to(device),
     )
-    around = Neighbourhood.around(x.flatten(1).double(), Threat(0.02, norm, bounds=(0, 1)).region(x.shape[1:]))
+    around = Neighbourhood.around(
+        x.flatten(1).double(), Threat(0.02, norm, bounds=(0, 1)).region(x.shape[1:])
+    )
     graph = graph_of(model, x).to(torch.float64)
     assert all(patch_layout(graph, graph.nodes[at].inputs[0]) for at in graph.activations(graph.output))
     patched = Relaxation(graph, around).propagate(Tightener(Budget(), 0))

@@ -2,10 +2,11 @@
 
 import math
 from dataclasses import dataclass, replace
+from functools import cached_property
+from typing import NamedTuple
 
 import torch
 from torch import Tensor
-from torch.nn import functional as F
 
 from rhobust.models.network.activations import Activation
 from rhobust.models.network.graph import Graph
@@ -47,104 +48,132 @@ class Whole:
 
 
 @dataclass(frozen=True, eq=False)
-class Patches(Whole):
-    """Functions that are 0 outside a small window of an image, which grows on its way back through convolutions.
+class _Windows:
+    """One window of ``size`` for each function, whose first cell is at places·stride + corner.
 
     Attributes:
-        values: (functions, height·width·channels), where cells outside the image hold 0.
         image: the layer's (channels, height, width).
-        places: (functions, 2): the cell that each started from.
-        stride, corner, size: a window of ``size`` has its first cell at places·stride + corner.
+        places: (functions, 2): the cell that each function started from.
     """
 
-    rows: Tensor
     image: tuple[int, ...]
     places: Tensor
     stride: tuple[int, ...] = (1, 1)
     corner: tuple[int, ...] = (0, 0)
     size: tuple[int, ...] = (1, 1)
 
+    @cached_property
+    def _coordinates(self) -> tuple[Tensor, Tensor]:
+        down, across = (
+            place[:, None] * stride + torch.arange(corner, corner + size, device=place.device)
+            for place, stride, corner, size in zip(
+                self.places.T, self.stride, self.corner, self.size, strict=True
+            )
+        )
+        return down[:, :, None], across[:, None]
+
+    @cached_property
+    def inside(self) -> Tensor:
+        """(functions, cells): whether each lies inside the image, and not in its padding."""
+        down, across = self._coordinates
+        return (((down >= 0) & (down < self.image[1])) & ((across >= 0) & (across < self.image[2]))).flatten(
+            1
+        )
+
+    @cached_property
+    def cells(self) -> Tensor:
+        """(functions, cells): the position of each in the image, and 0 for those outside."""
+        down, across = self._coordinates
+        return (down * self.image[2] + across).flatten(1) * self.inside
+
+    def cut(self, units: Tensor, rows: Tensor | None = None) -> Tensor:
+        """The windows of a batch of images, on the given row for each function."""
+        channels, area = self.image[0], math.prod(self.image[1:])
+        cells = self.cells if rows is None else self.cells + area * rows[:, None]
+        by_cell = units.reshape(-1, channels, area).mT.contiguous().reshape(-1, channels)
+        return by_cell.index_select(0, cells.flatten()).reshape(len(cells), -1)
+
+
+@dataclass(frozen=True, eq=False)
+class Patches(Whole):
+    """Functions that are 0 outside a small window of an image, which grows on its way back through convolutions.
+
+    ``values`` is (functions, height·width·channels), where cells outside the image hold 0. ``rows`` rises.
+    """
+
+    rows: Tensor
+    windows: _Windows
+
     @classmethod
     def picking(cls, rows: Tensor, units: Tensor, signs: Tensor, image: tuple[int, ...]) -> "Patches":
         """The functions sign·unit."""
         channels, down, across = units // math.prod(image[1:]), units // image[2] % image[1], units % image[2]
         values = signs.new_zeros(len(rows), image[0]).scatter_(1, channels[:, None], signs[:, None])
-        return cls(values, rows, image, torch.stack([down, across], dim=1))
+        return cls(values, rows, _Windows(image, torch.stack([down, across], dim=1)))
 
     def holding(self, values: Tensor) -> "Patches":
-        return replace(self, values=values)
+        return Patches(values, self.rows, self.windows)
 
     def plus(self, other: Whole) -> "Patches":
-        assert isinstance(other, Patches) and other.stride == self.stride
-        corner = tuple(map(min, self.corner, other.corner))
-        ends = [[c + n for c, n in zip(part.corner, part.size, strict=True)] for part in (self, other)]
-        size = tuple(max(a, b) - c for a, b, c in zip(*ends, corner, strict=True))
-        total = self.values.new_zeros(len(self.rows), *size, self.image[0])
+        assert isinstance(other, Patches) and other.windows.stride == self.windows.stride
+        both = (self.windows, other.windows)
+        corner = tuple(min(each.corner[axis] for each in both) for axis in range(2))
+        size = tuple(
+            max(each.corner[axis] + each.size[axis] for each in both) - corner[axis] for axis in range(2)
+        )
+        total = self.values.new_zeros(len(self.rows), *size, self.windows.image[0])
         for part in (self, other):
-            top, left = part.corner[0] - corner[0], part.corner[1] - corner[1]
-            total[:, top : top + part.size[0], left : left + part.size[1]] += part._windows()
-        return replace(self, values=total.flatten(1), corner=corner, size=size)
+            (top, left), (height, width) = map(int.__sub__, part.windows.corner, corner), part.windows.size
+            total[:, top : top + height, left : left + width] += part._as_images()
+        return Patches(total.flatten(1), self.rows, replace(self.windows, corner=corner, size=size))
 
     def of_rows(self, units: Tensor) -> Tensor:
-        cells = self._cells()[0] + self.rows[:, None] * math.prod(self.image[1:])
-        return self._by_cell(units).index_select(0, cells.flatten()).reshape(len(cells), -1)
+        first, last = int(self.rows[0]), int(self.rows[-1])
+        return self.windows.cut(units[first : last + 1], self.rows - first)
 
     def shared(self, units: Tensor) -> Tensor:
-        return self._by_cell(units).index_select(0, self._cells()[0].flatten()).reshape(len(self.rows), -1)
+        return self.windows.cut(units)
 
     def times(self, units: Tensor) -> Tensor:
         return torch.linalg.vecdot(self.values, self.shared(units))
 
     def through(self, operator: Affine) -> list[Whole | None]:
         if isinstance(operator, Sum):
-            factors = (self.shared(f) if isinstance(f, Tensor) else f for f in operator.factors)
+            factors = (self.shared(each) if isinstance(each, Tensor) else each for each in operator.factors)
             return super().through(Sum(tuple(factors)))
         assert isinstance(operator, Convolution)
-        windows = F.conv_transpose2d(
-            self._windows().permute(0, 3, 1, 2),
-            operator.weight,
-            stride=operator.stride,
-            dilation=operator.dilation,
-            groups=operator.groups,
-        ).permute(0, 2, 3, 1)
-        grown = replace(
-            self,
-            image=operator.input_shape,
-            stride=tuple(a * b for a, b in zip(self.stride, operator.stride, strict=True)),
-            corner=tuple(
-                c * s - p for c, s, p in zip(self.corner, operator.stride, operator.padding, strict=True)
+        spread = operator.spread(self._as_images().permute(0, 3, 1, 2), operator.weight)
+        windows = _Windows(
+            operator.input_shape,
+            self.windows.places,
+            _strides(self.windows.stride, operator),
+            tuple(
+                c * s - p
+                for c, s, p in zip(self.windows.corner, operator.stride, operator.padding, strict=True)
             ),
-            size=windows.shape[1:3],
+            spread.shape[2:],
         )
-        return [grown.holding((windows.flatten(1, 2) * grown._cells()[1][:, :, None]).flatten(1))]
+        values = spread.flatten(2).mT * windows.inside[:, :, None]
+        return [Patches(values.flatten(1), self.rows, windows)]
 
-    def _windows(self) -> Tensor:
-        return self.values.reshape(-1, *self.size, self.image[0])
+    def _as_images(self) -> Tensor:
+        return self.values.reshape(-1, *self.windows.size, self.windows.image[0])
 
-    def _by_cell(self, units: Tensor) -> Tensor:
-        """(rows·cells, channels)."""
-        return units.reshape(-1, self.image[0], math.prod(self.image[1:])).mT.reshape(-1, self.image[0])
 
-    def _cells(self) -> tuple[Tensor, Tensor]:
-        """The position in the image of each window's cells, and whether they lie inside it."""
-        if "_located" not in vars(self):
-            down, across = (
-                self.places[:, axis, None] * self.stride[axis]
-                + torch.arange(
-                    self.corner[axis], self.corner[axis] + self.size[axis], device=self.rows.device
-                )
-                for axis in range(2)
-            )
-            in_rows, in_columns = (
-                (down >= 0) & (down < self.image[1]),
-                (across >= 0) & (across < self.image[2]),
-            )
-            inside = (in_rows[:, :, None] & in_columns[:, None]).flatten(1)
-            vars(self)["_located"] = (
-                (down[:, :, None] * self.image[2] + across[:, None]).flatten(1) * inside,
-                inside,
-            )
-        return vars(self)["_located"]
+def _strides(stride: tuple[int, ...], operator: Convolution) -> tuple[int, ...]:
+    return tuple(a * b for a, b in zip(stride, operator.stride, strict=True))
+
+
+class _Field(NamedTuple):
+    """A node's image, the stride between its cells on the input, and the side of their receptive fields."""
+
+    image: tuple[int, ...]
+    stride: tuple[int, ...] = (1, 1)
+    side: int = 1
+
+    def after(self, operator: Convolution) -> "_Field":
+        growth = (max(operator.weight.shape[2:]) - 1) * max(operator.dilation) * max(self.stride)
+        return _Field(operator.output_shape, _strides(self.stride, operator), self.side + growth)
 
 
 def patch_layout(graph: Graph, top: int) -> tuple[tuple[int, ...], float] | None:
@@ -153,32 +182,24 @@ def patch_layout(graph: Graph, top: int) -> tuple[tuple[int, ...], float] | None
     They do where all before it is planar convolutions, sums and activations whose branches keep step, and
     the share is under a half.
     """
-    #: By node: its image, the stride between its cells on the input, and the side of their receptive fields.
-    views: dict[int, tuple[tuple[int, ...], tuple[int, ...], int]] = {}
-    area = 0
-    for at in graph.ancestors(top):
-        operator, inputs = graph.nodes[at].operator, graph.nodes[at].inputs
-        known = [views[source] for source in inputs if source in views]
-        if isinstance(operator, Convolution):
-            image, stride, side = known[0] if known else (operator.input_shape, (1, 1), 1)
-            whole_input = graph.nodes[inputs[0]].width == math.prod(image)
-            if len(image) != 3 or operator.is_transposed or image != operator.input_shape or not whole_input:
-                return None
-            side += (max(operator.weight.shape[2:]) - 1) * max(operator.dilation) * max(stride)
-            views[at] = (
-                operator.output_shape,
-                tuple(a * b for a, b in zip(stride, operator.stride, strict=True)),
-                side,
-            )
-            area = area or image[1] * image[2]
-        elif not isinstance(operator, Sum | Activation) or len(known) not in (0, len(inputs)):
-            return None
-        elif known:
-            if any(view[:2] != known[0][:2] for view in known):
-                return None
-            views[at] = max(known)
-    first = [graph.nodes[at] for at in views if graph.nodes[at].inputs[0] not in views]
-    if top not in views or len({node.operator.input_shape for node in first}) > 1:  # type: ignore[attr-defined]
+    nodes = {at: graph.nodes[at] for at in graph.ancestors(top)}
+    first = next((node.operator for node in nodes.values() if isinstance(node.operator, Convolution)), None)
+    if first is None or len(first.input_shape) != 3 or math.prod(first.input_shape) != graph.nodes[0].width:
         return None
-    share = views[top][2] ** 2 / area
-    return (views[top][0], share) if share < 0.5 else None
+    fields = {0: _Field(first.input_shape)}
+    for at, (operator, inputs, _, _) in nodes.items():
+        field = max(fields[source] for source in inputs)
+        if any(fields[source][:2] != field[:2] for source in inputs):
+            return None
+        if isinstance(operator, Sum | Activation):
+            fields[at] = field
+        elif (
+            isinstance(operator, Convolution)
+            and not operator.is_transposed
+            and operator.input_shape == field.image
+        ):
+            fields[at] = field.after(operator)
+        else:
+            return None
+    share = fields[top].side ** 2 / math.prod(first.input_shape[1:])
+    return (fields[top].image, share) if share < 0.5 else None
