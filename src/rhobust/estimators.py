@@ -1,8 +1,9 @@
 """What the estimators of all families share: reading training data, thresholds, labels and probabilities."""
 
 import warnings
-from copy import copy
+from copy import copy, deepcopy
 from dataclasses import asdict
+from functools import partial
 from typing import Any, Self
 
 import numpy as np
@@ -16,9 +17,9 @@ from rhobust._utils.errors import InputError, listing
 from rhobust._utils.frames import FLOATS, canonical, select_columns
 from rhobust._utils.labels import class_indices, class_weights
 from rhobust.losses import Loss
-from rhobust.models import false_alarms
 from rhobust.models.base import Snapshot, class_scores
 from rhobust.models.cross_fitting import DeferredProbabilities
+from rhobust.models.false_alarms import Plan, find_plan, threshold_rows
 from rhobust.models.operating_point import (
     CONFIDENCE,
     OperatingPoint,
@@ -88,30 +89,36 @@ class RobustClassifier(ClassifierMixin, BaseEstimator):
         self._check_classes(data.weighted(weights))
         self._probabilities = self.operating_point_ = None
         self.typical_ = Typical.of(data.X)
-        trial = copy(self)._trial
+        unfitted = copy(self)
         if self.max_false_alarms is None:
             self._fit(data.weighted(weights))
-            offsets = np.zeros(len(weights))
+            plan, offsets = Plan(weights, self.loss), np.zeros(len(weights))
         else:
-            weights, offsets = self._fit_for_rate(self.max_false_alarms, data, weights, groups)
-        self._probabilities = DeferredProbabilities(trial, data, weights, offsets, self.snapshot)
+            plan, offsets = self._fit_for_rate(self.max_false_alarms, data, weights, groups)
+        trial = partial(unfitted._trial, loss=plan.loss)
+        self._probabilities = DeferredProbabilities(trial, data, plan.class_weights, offsets, self.snapshot)
         return self
 
-    def _trial(self, data: Training) -> Snapshot:
-        """A model with this one's settings, fitted on other data."""
+    def _stand_in(self, data: Training, loss: Loss | None) -> Self:
+        """A copy with another loss, fitted on ``data``. The same data always gives the same model."""
         stand_in = copy(self)
-        with warnings.catch_warnings(action="ignore"):  # they would speak of a model that nobody gets
-            stand_in._fit(data)
-        return stand_in.snapshot()
+        stand_in.loss = loss
+        stand_in._fit(data._replace(random=deepcopy(data.random)))
+        return stand_in
 
-    def _fit_for_rate(self, rate: float, data: Training, weights: Array, groups: Any) -> tuple[Array, Array]:
-        """Fit for a rate of false alarms and set the threshold. Gives the class weights and offsets used."""
+    def _trial(self, data: Training, loss: Loss | None) -> Snapshot:
+        with warnings.catch_warnings(action="ignore"):  # they would speak of a model that nobody gets
+            return self._stand_in(data, loss).snapshot()
+
+    def _fit_for_rate(self, rate: float, data: Training, weights: Array, groups: Any) -> tuple[Plan, Array]:
+        """Fit for a rate of false alarms and set the threshold. Gives the plan and the offsets used."""
         check_rate(rate, data.movers)
         groups = None if groups is None else _group_numbers(groups, len(data.labels))
-        kept = false_alarms.threshold_rows(data, rate, groups)
+        kept = threshold_rows(data, rate, groups)
         rest, honest = data.take(np.flatnonzero(~kept)), data.take(np.flatnonzero(kept))
-        plan = false_alarms.plan(self._trial, rest, weights, rate)
-        self._fit(rest.weighted(plan.class_weights))
+        plan = find_plan(self._trial, rest, weights, self.loss, rate)
+        fitted = self._stand_in(rest.weighted(plan.class_weights), plan.loss)
+        vars(self).update(vars(fitted), loss=self.loss)
 
         point = OperatingPoint.of(rate, honest.weights, None if groups is None else groups[kept])
         level = threshold(
@@ -128,7 +135,7 @@ class RobustClassifier(ClassifierMixin, BaseEstimator):
                 FewHonestRowsWarning,
                 stacklevel=3,
             )
-        return plan.class_weights, offsets
+        return plan, offsets
 
     def _training(self, X: Any, y: Any, sample_weight: Any) -> Training:
         """Check the data, and set ``classes_`` and ``threat_``. The weights are the rows' own."""

@@ -1,16 +1,19 @@
 """Training for a rate of false alarms: which rows to keep for the threshold, and how to weigh honest rows.
 
 A loss that gives rows up does so for one operating point, so moving the threshold afterwards is not enough.
-The weight of honest rows is the Lagrange multiplier of the rate, and is searched for on a sample.
+The weight of honest rows is the Lagrange multiplier of the rate, and is searched for.
 """
 
 import math
+from collections.abc import Callable
+from functools import partial
 from typing import NamedTuple
 
 import numpy as np
 
 from rhobust._utils.arrays import Array
 from rhobust._utils.errors import InputError
+from rhobust.losses import Logistic, Loss
 from rhobust.models.base import Case, Effort, Snapshot
 from rhobust.models.operating_point import alarms, offsets_for, rows_needed, threshold
 from rhobust.models.training import Training, Trial
@@ -19,13 +22,20 @@ from rhobust.models.training import Training, Trial
 THRESHOLD_SHARE = 1 / 3
 #: Once this many of the kept rows may be refused, the threshold is within 5% of the rate and more add little.
 ENOUGH_ALARMS = 700
-#: The search fits on at most this many honest rows and as many attackers, and judges on half as many.
-SEARCH_ROWS = 3000
+#: The search fits on at most this many honest rows and as many attackers.
+SEARCH_ROWS = 20_000
 #: With fewer rows on either side the search would follow noise, and the first guess stands.
-LEAST_SEARCH_ROWS = 60
+LEAST_SEARCH_ROWS = 30
 SEARCH_FITS = 3
 #: The factor by which the weight moves until it has been both too low and too high.
-SEARCH_STEP = 2.5
+SEARCH_STEP = 2.0
+#: The search aims for a model that by itself refuses between these shares of the rate. A bounded loss can
+#: leave a cliff just on the lenient side of its own threshold, so it is safer to move the other way.
+AIM = (0.65, 0.9)
+#: Models are judged at these shares of the rate, between which the threshold is likely to end up.
+JUDGED_AT = (0.8, 0.95)
+#: And on at most this many attackers.
+JUDGED_ROWS = 4000
 
 
 class Plan(NamedTuple):
@@ -33,11 +43,13 @@ class Plan(NamedTuple):
 
     Attributes:
         class_weights: one for each class.
-        spotless: whether the search's model stopped every attacker at its own threshold, so that refusing
-            more honest rows would buy nothing.
+        loss: the loss to train with.
+        spotless: whether such a model stops every new attacker at its own threshold, so that refusing more
+            honest rows would buy nothing.
     """
 
     class_weights: Array
+    loss: Loss | None
     spotless: bool = False
 
 
@@ -53,37 +65,72 @@ def threshold_rows(data: Training, rate: float, groups: Array | None) -> Array:
     return honest & np.isin(groups, candidates[:count])
 
 
-def plan(trial: Trial, data: Training, class_weights: Array, rate: float) -> Plan:
+def find_plan(
+    trial: Callable[[Training, Loss | None], Snapshot],
+    data: Training,
+    class_weights: Array,
+    loss: Loss | None,
+    rate: float,
+) -> Plan:
     """The class weights under which fewest attackers get through at ``rate``.
 
-    ``class_weights`` are the user's own. They still rank the classes within each side.
+    The user's ``class_weights`` still rank the classes within each side. If the user names no ``loss``, the
+    logistic loss is tried too: it keeps ranking the rows that a bounded loss gives up.
     """
-    attacking = data.movers[data.labels]
-    sides = [
-        data.random.permutation(np.flatnonzero(side & (data.weights > 0))) for side in (attacking, ~attacking)
-    ]
     ratio = _first_guess(rate)
-    if min(map(len, sides)) < LEAST_SEARCH_ROWS:
-        return Plan(_balanced(data, class_weights, ratio))
-    cuts = [min(SEARCH_ROWS, 2 * len(side) // 3) for side in sides]
-    inner = data.take(np.concatenate([side[:cut] for side, cut in zip(sides, cuts, strict=True)]))
-    attackers, honest = (data.take(side[cut : cut + cut // 2]) for side, cut in zip(sides, cuts, strict=True))
+    if min(map(len, _sides(data))) < LEAST_SEARCH_ROWS:
+        return Plan(_balanced(data, class_weights, ratio), loss)
+    kept = [data.random.permutation(side)[:SEARCH_ROWS] for side in _sides(data)]
+    sample = data.take(np.sort(np.concatenate(kept)))
+    attackers, honest = data.take(kept[0][:JUDGED_ROWS]), data.take(kept[1])
+
+    def fitted(rows: Training, ratio: float, loss: Loss | None) -> Snapshot:
+        return trial(rows.weighted(_balanced(rows, class_weights, ratio)), loss)
 
     through, low, high = {}, 0.0, math.inf
     for _ in range(SEARCH_FITS):
-        model = trial(inner.weighted(_balanced(inner, class_weights, ratio)))
-        level = threshold(alarms(model.scores(honest.X), data.movers), rate, honest.weights)
-        if level < 0 and _share_through(model, attackers) == 0:
-            return Plan(_balanced(data, class_weights, ratio), spotless=True)
-        through[ratio] = _share_through(model.shifted(offsets_for(level, data.movers)), attackers)
-        low, high = (ratio, high) if level > 0 else (low, ratio)
+        model = fitted(sample, ratio, loss)
+        through[ratio] = _through_at_rate(model, attackers, honest, rate)
+        refused = np.average(alarms(model.scores(honest.X), data.movers) > 0, weights=honest.weights)
+        if refused <= rate and _share_through(model, attackers) == 0:
+            spotless = _stops_new_attackers(partial(fitted, ratio=ratio, loss=loss), sample)
+            return Plan(_balanced(data, class_weights, ratio), loss, spotless)
+        if AIM[0] <= refused / rate <= AIM[1]:
+            break
+        low, high = (ratio, high) if refused / rate > AIM[1] else (low, ratio)
         ratio = _between(low, high)
-    return Plan(_balanced(data, class_weights, min(through, key=through.__getitem__)))
+
+    best = min(through, key=through.__getitem__)
+    if loss is None:
+        convex = fitted(sample, best, Logistic())
+        if _through_at_rate(convex, attackers, honest, rate) < through[best]:
+            loss = Logistic()
+    return Plan(_balanced(data, class_weights, best), loss)
+
+
+def _sides(data: Training) -> list[Array]:
+    """The positions of the attackers, and of the honest rows."""
+    attacking = data.movers[data.labels]
+    return [np.flatnonzero(side & (data.weights > 0)) for side in (attacking, ~attacking)]
+
+
+def _through_at_rate(model: Snapshot, attackers: Training, honest: Training, rate: float) -> float:
+    honest_alarms = alarms(model.scores(honest.X), honest.movers)
+    levels = [threshold(honest_alarms, share * rate, honest.weights) for share in JUDGED_AT]
+    moved = [model.shifted(offsets_for(level, honest.movers)) for level in levels]
+    return float(np.mean([_share_through(each, attackers) for each in moved]))
+
+
+def _stops_new_attackers(fit: Trial, data: Training) -> bool:
+    """Whether a model that is fitted without half of the attackers stops them all."""
+    unseen = data.random.permutation(_sides(data)[0])[::2]
+    rest = np.setdiff1d(np.arange(len(data.labels)), unseen)
+    return _share_through(fit(data.take(rest)), data.take(unseen)) == 0
 
 
 def _first_guess(rate: float) -> float:
-    """The slope of a middling ROC curve, rate^¼, which is what a false alarm is worth in attackers there."""
-    return rate**-0.75 / 4
+    """Twice the slope of a middling ROC curve, rate^¼, which is what a false alarm is worth there."""
+    return rate**-0.75 / 2
 
 
 def _between(low: float, high: float) -> float:

@@ -23,8 +23,8 @@ _SUBJECTS = "customer|cust|client|user|account|acct|card|member|patient|device|m
 _TELLING_NAME = re.compile(
     rf"(?i:(^|[\W_])(id|uuid|key)$|^({_SUBJECTS})[\W_]?(id|no|num|number|name)?$)|[a-z]I[Dd]$"
 )
-#: A column has outliers if its range is this many times the spread of the central 90% of its values.
-OUTLIER_RANGE = 10
+#: A column has outliers if its range is this many times the spread of its values without this share at each end.
+OUTLIER_RANGE, TAIL = 10, 0.1
 
 
 @dataclass(frozen=True)
@@ -32,7 +32,7 @@ class Outlier:
     """A column whose range, and so its budget, is set by a few extreme values.
 
     Attributes:
-        low, high: the ends of the central 90% of its values.
+        low, high: the ends of its values without their tails.
         fitting_budget: the same share of that spread as ``budget`` is of the whole range.
     """
 
@@ -127,7 +127,7 @@ def _outliers(X: Rows, threat: Threat, allowances: list[Allowance]) -> list[Outl
         if not entry.budget or cells.dtype.kind not in "iuf":
             continue
         values = cells.dropna().to_numpy(float)
-        low, high = np.quantile(values, 0.05, method="higher"), np.quantile(values, 0.95, method="lower")
+        low, high = np.quantile(values, TAIL, method="higher"), np.quantile(values, 1 - TAIL, method="lower")
         by_range = np.isclose(entry.budget, threat.radius * np.ptp(values))
         if by_range and 0 < high - low < min(np.ptp(values) / OUTLIER_RANGE, 2 * entry.budget):
             found.append(Outlier(entry.name, entry.budget, low, high, threat.radius * (high - low)))
