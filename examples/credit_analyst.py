@@ -31,26 +31,26 @@ loans = pd.DataFrame(
 loans.loc[random.random(rows) < 0.03, "years_in_job"] = np.nan
 loans.to_csv("loans.csv", index=False)
 
-# Only those who would default have a motive. Age and late payments come from records, so they have no budget.
+# Only those who would default have a motive. Age and late payments come from records, so they are frozen.
 threat = Threat(
     budget={"income": 8000, "savings": 4000, "debt": 3000, "years_in_job": 2},
     bounds=(0, None),
+    frozen=["age", "late_payments"],
     attackers=["default"],
     lies=1,
 )
 table = rhobust.read_table("loans.csv", target="outcome")
-result = rhobust.compare(table.X, table.y, threat)
-print(*result.verdict, result.report, sep="\n")
-rhobust.write_report(result, "credit.html", title="loans.csv")
 
-# The scorecard that is already in use, judged on the same rows and in the same raw units.
+# The scorecard that is in use today. It is refitted on the training rows, and attacked in the raw units.
 numbers = make_pipeline(SimpleImputer(strategy="median"), StandardScaler())
 steps = make_column_transformer((OneHotEncoder(), ["housing"]), remainder=numbers)
-scorecard = make_pipeline(steps, LogisticRegression()).fit(table.X.iloc[result.train], table.y[result.train])
-report = rhobust.evaluate(scorecard, table.X.iloc[result.test], table.y[result.test], threat)
-print("\nThe existing scorecard:", report, sep="\n")
+scorecard = make_pipeline(steps, LogisticRegression())
 
-row = np.flatnonzero((report.status == "broken") & (report.breaking_radius > 0))[0]
-print(f"\nOne applicant gets through with {report.breaking_radius[row]:.0%} of the budgets:")
-for feature, (before, after) in report.breaking_change(row).items():
-    print(f"  {feature}: {before} → {after if isinstance(after, str) else round(after, 1)}")
+# The bank can afford to refuse one good applicant in ten. How many bad ones then get through?
+result = rhobust.compare(table.X, table.y, threat, max_false_alarms=0.1, baseline=scorecard)
+print(result, result.report, sep="\n\n")
+rhobust.write_report(result, "credit.html", title="loans.csv")
+
+applicants = table.X.iloc[result.test[:3]]
+print("\nThe chance of default:", result.model.predict_proba(applicants)[:, 0].round(2))
+print(rhobust.explain(result.model, applicants, most=2).drop(columns="word"))

@@ -32,6 +32,8 @@ SEARCH_STEP = 2.0
 #: The search aims for a model that by itself refuses between these shares of the rate. A bounded loss can
 #: leave a cliff just on the lenient side of its own threshold, so it is safer to move the other way.
 AIM = (0.65, 0.9)
+#: If the weights tried differ by this share of attackers, the loss has such cliffs on these rows.
+CLIFF = 0.05
 #: Models are judged at these shares of the rate, between which the threshold is likely to end up.
 JUDGED_AT = (0.8, 0.95)
 #: And on at most this many attackers.
@@ -74,8 +76,8 @@ def find_plan(
 ) -> Plan:
     """The class weights under which fewest attackers get through at ``rate``.
 
-    The user's ``class_weights`` still rank the classes within each side. If the user names no ``loss``, the
-    logistic loss is tried too: it keeps ranking the rows that a bounded loss gives up.
+    The user's ``class_weights`` still rank the classes within each side. If the default loss leaves cliffs,
+    the logistic loss is tried too: it keeps ranking the rows that a bounded loss gives up.
     """
     ratio = _first_guess(rate)
     if min(map(len, _sides(data))) < LEAST_SEARCH_ROWS:
@@ -101,7 +103,7 @@ def find_plan(
         ratio = _between(low, high)
 
     best = min(through, key=through.__getitem__)
-    if loss is None:
+    if loss is None and max(through.values()) - through[best] > CLIFF:
         convex = fitted(sample, best, Logistic())
         if _through_at_rate(convex, attackers, honest, rate) < through[best]:
             loss = Logistic()

@@ -8,11 +8,12 @@ import numpy as np
 import pandas as pd
 from sklearn.base import clone
 
-from rhobust._utils.arrays import Array
+from rhobust._utils.arrays import Array, is_sparse
 from rhobust._utils.errors import InputError
 from rhobust._utils.frames import Rows
 from rhobust.models.base import family
 from rhobust.tabular.classifier import TableClassifier
+from rhobust.tabular.encoder import holds_messages
 from rhobust.threat import Threat
 from rhobust.workflow.judging import judge
 from rhobust.workflow.split import folds, held_out, take
@@ -23,11 +24,11 @@ SIMPLE, FLEXIBLE = "linear", "trees"
 #: With fewer rows, a validation says nothing and the simple family stands.
 LEAST_ROWS = 30
 #: The trial runs on a sample of at most this many rows, and ends once this many have been judged.
-SAMPLE_ROWS, ENOUGH_JUDGED = 6000, 1500
+SAMPLE_ROWS, ENOUGH_JUDGED = 6000, 1200
 FOLDS = 3
-#: How many standard errors the unfavoured family must lead by. Trees are favoured where the attacker moves in
-#: a box, which their splits fit exactly, and the linear model under any other norm.
-REQUIRED_LEAD = 1.0
+#: The lead, in standard errors, that trees need. Their splits fit a box exactly, so there they lose little
+#: when they lose, and gain much when they win. Under other norms, and on words, either family may win by far.
+LEAD_IN_A_BOX, LEAD_ELSEWHERE = -2.0, 1.0
 
 
 @dataclass(frozen=True)
@@ -96,11 +97,16 @@ def choose(
     simple, flexible, weights = np.hstack(trials)
 
     gains = weights * (simple - flexible)
-    doubt = REQUIRED_LEAD * np.linalg.norm(gains)
-    in_a_box = threat.p == math.inf and threat.dial != "flips"
-    is_flexible = gains.sum() > (-doubt if in_a_box else doubt)
+    in_a_box = threat.p == math.inf and threat.dial != "flips" and not _has_words(X)
+    is_flexible = gains.sum() > (LEAD_IN_A_BOX if in_a_box else LEAD_ELSEWHERE) * np.linalg.norm(gains)
     errors = {SIMPLE: np.average(simple, weights=weights), FLEXIBLE: np.average(flexible, weights=weights)}
     return Choice(FLEXIBLE if is_flexible else SIMPLE, errors, len(weights))
+
+
+def _has_words(X: Rows) -> bool:
+    if isinstance(X, pd.DataFrame):
+        return any(holds_messages(cells) for _, cells in X.items())
+    return is_sparse(X)
 
 
 def _trial(

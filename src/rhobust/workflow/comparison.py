@@ -139,7 +139,8 @@ def _calibrate(fitted: Any, rows: Partition) -> None:
     """Fit the probabilities on the held-out rows of the classes that the model knows."""
     known = np.flatnonzero(np.isin(rows.y_test, fitted.classes_))
     if len(np.unique(rows.y_test[known])) > 1:
-        fitted.calibrate(take(rows.X_test, known), rows.y_test[known])
+        with warnings.catch_warnings(action="ignore"):  # the report's notes name unseen categories
+            fitted.calibrate(take(rows.X_test, known), rows.y_test[known])
 
 
 def _matching_rate(fitted: Any, report: Report) -> float | None:
