@@ -19,13 +19,13 @@ SPARSE_COST = 8
 
 
 def sample_floor(report: Report, strength: float = 1) -> Floor | None:
-    """The floor of a report's rows, at ``strength`` times its radius. None for a threat of flips or lies alone.
+    """The floor of a report's rows, at ``strength`` times its radius. None if there is no radius to speak of.
 
     Many rows are matched in separate blocks, and flips and lies are left out. Both only lower the bound.
     """
-    if report.threat.dial != "radius":
-        return None
     case, count = report.case, len(report.labels)
+    if report.threat.dial != "radius" or (is_sparse(case.X) and not case.region.scale.any()):
+        return None
     case = replace(case, region=replace(case.region, radius=strength * case.region.radius))
     known = np.flatnonzero(report.labels < report.known_classes)
     cells = SPARSE_COST * row_cells(case.X) if is_sparse(case.X) else max(case.X.shape[1], SPARSE_COST)
