@@ -8,7 +8,19 @@ from pathlib import Path
 import pandas as pd
 from matplotlib.figure import Figure
 
-from benchmarks import boosting, decisions, encoding, errors, networks, speed, theory, trees, verification
+from benchmarks import (
+    attacks,
+    boosting,
+    certified_training,
+    decisions,
+    encoding,
+    errors,
+    networks,
+    speed,
+    theory,
+    trees,
+    verification,
+)
 from rhobust.reporting.style import BLUE, GREY, ORANGE, save, tidy
 
 BENCHMARKS = {
@@ -16,6 +28,8 @@ BENCHMARKS = {
     for run in (
         *(errors.tables, errors.mnist_pairs, errors.several_classes, errors.spam, errors.table_networks),
         *(networks.training, networks.epoch, networks.evaluation),
+        *(certified_training.bounds_training, certified_training.bounds_training_mnist),
+        *(attacks.masked_gradients, attacks.black_box),
         *(verification.vnncomp, verification.vnncomp_resnet, verification.time_limits),
         *(decisions.false_alarms, decisions.auto, decisions.wild_files),
         trees.tree_verification,

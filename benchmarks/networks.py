@@ -114,10 +114,14 @@ def epoch(folder: Path) -> pd.DataFrame:
     return peers.speed_table(rows)
 
 
+def small_cnn() -> nn.Module:
+    front = [nn.Conv2d(1, 16, 4, 2, 1), nn.ReLU(), nn.Conv2d(16, 32, 4, 2, 1), nn.ReLU()]
+    return nn.Sequential(*front, nn.Flatten(), nn.Linear(1568, 100), nn.ReLU(), nn.Linear(100, 10))
+
+
 def pretrained(folder: Path, name: str) -> nn.Module:
     if name == "cnn":
-        front = [nn.Conv2d(1, 16, 4, 2, 1), nn.ReLU(), nn.Conv2d(16, 32, 4, 2, 1), nn.ReLU()]
-        model = nn.Sequential(*front, nn.Flatten(), nn.Linear(1568, 100), nn.ReLU(), nn.Linear(100, 10))
+        model = small_cnn()
     else:
         hidden = [
             part

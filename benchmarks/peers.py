@@ -78,3 +78,13 @@ def apgd(model: Any, x: Any, y: Any, radius: float, norm: str) -> int:
     attack = AutoAttack(model, norm=norm, eps=radius, seed=0)
     attack.attacks_to_run = ["apgd-ce", "apgd-t"]
     return int((model(attack.run_standard_evaluation(x, y, batch_size=500)[0]).argmax(dim=1) == y).sum())
+
+
+def l1_apgd(model: Any, x: Any, y: Any, radius: float) -> int:
+    """How many rows one run of ℓ1 APGD-CE, from pyautoattack, leaves standing."""
+    from pyautoattack import AutoAttack
+
+    logging.disable(logging.WARNING)
+    attack = AutoAttack(model, norm="L1", eps=radius, seed=0).apgd
+    attack.n_restarts = 1
+    return int((model(attack.perturb(x, y)).argmax(dim=1) == y).sum())
