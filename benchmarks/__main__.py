@@ -37,7 +37,14 @@ BENCHMARKS = {
         encoding.many_categories,
         *(boosting.boosted_tables, boosting.boosted_tables_l2, boosting.boosted_mnist),
         *(boosting.boosted_classes, boosting.boosting_fit),
-        *(speed.linear_fit, speed.linear_evaluation, speed.floor, speed.scale, speed.commands),
+        *(
+            speed.linear_fit,
+            speed.slow_corners,
+            speed.linear_evaluation,
+            speed.floor,
+            speed.scale,
+            speed.commands,
+        ),
     )
 }
 OUT = Path("build/benchmarks")

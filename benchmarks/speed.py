@@ -10,8 +10,10 @@ import numpy as np
 import pandas as pd
 from scipy.optimize import linear_sum_assignment
 from scipy.spatial.distance import cdist
+from sklearn.linear_model import LogisticRegression
+from threadpoolctl import threadpool_limits
 
-from benchmarks import data, peers
+from benchmarks import corners, data, peers
 from benchmarks.peers import timed
 from rhobust import RobustLinearClassifier, Threat, error_floor, evaluate, losses
 
@@ -47,6 +49,23 @@ def linear_fit(folder: Path) -> pd.DataFrame:
         art = partial(peers.art_training, torch.nn.Linear(X.shape[1], 2), X, y, radius, epochs=20, steps=7)
         rows[f"{name}: default against ART"] = default, timed(art)[0], ""
     return peers.speed_table(rows)
+
+
+def slow_corners(folder: Path) -> pd.DataFrame:
+    """The hardest threats and shapes on one thread, as multiples of ordinary logistic regression's time."""
+    rows = {}
+    with threadpool_limits(1):
+        for name, make in corners.CASES.items():
+            X, y, threat = make()
+            peer = timed(partial(LogisticRegression().fit, X, y), 3)[0]
+            rows[name] = row = {"ordinary, s": f"{peer:.2g}"}
+            for title, loss in (("default", None), ("convex", losses.Logistic())):
+                own, model = timed(
+                    partial(RobustLinearClassifier(threat, loss=loss, random_state=0).fit, X, y)
+                )
+                row[f"{title}, times"] = round(own / peer, 1)
+                row[f"{title}, training error"] = round(100 * evaluate(model, X, y).certified_error, 2)
+    return pd.DataFrame(rows).T
 
 
 def linear_evaluation(folder: Path) -> pd.DataFrame:

@@ -23,7 +23,7 @@ from rhobust.models.linear.solver.stumps import Stumps, candidate_features, stum
 
 #: Any shift above 0 makes the sigmoid calibrated for sets that hold the constants, as a free intercept does.
 #: Larger ones did no better on tables, and worse on images and with many classes.
-SHIFT = 0.1
+SHIFT = 0.25
 #: ``losses.Sigmoid(SHIFT)`` in its fastest form.
 STEP = Formula("(1 - tanh((t - shift)/2))/2", shift=SHIFT)
 #: The search finishes on at most so many rows, or on this share of more.
@@ -31,8 +31,9 @@ FINAL_ROWS, _FINAL_SHARE = 30_000, 0.1
 #: Up to so many rows, the result is judged on all of them, which are therefore kept. Beyond that, on samples.
 EXACT_UP_TO = 200_000
 
-#: The ridge begins at this, times the root of the number of weights, over the number of rows.
-_RIDGE = 0.022
+#: The ridge begins at this, times the number of weights to this power, over the number of rows. Both were tuned
+#: on tables and images.
+_RIDGE, _RIDGE_POWER = 0.04, 0.4
 #: Single features are screened on so many rows, and so many of them race.
 _SCREEN_ROWS, _STUMP_STARTS = 1000, 3
 #: Beyond so many parameters each start takes much time and memory, so a gradual one is the only one.
@@ -76,7 +77,7 @@ def search(sample: Sample, strength: float, random: np.random.Generator, n_jobs:
     """Minimise the loss from many starts."""
     problem = sample.problem
     two = problem.classes == 2
-    ridge = _RIDGE * np.sqrt(problem.free.sum()) / len(sample)
+    ridge = _RIDGE * problem.free.sum() ** _RIDGE_POWER / len(sample)
     screen = sample.draw(_SCREEN_ROWS, random)
     screened = stumps(screen, strength, candidate_features(sample), starts.LEAST_SHARE) if two else None
     objective = Objective(
