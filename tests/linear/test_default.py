@@ -156,3 +156,21 @@ def test_empty_sparse_columns_change_nothing(loss):
         evaluate(small, X, y).certified_error, abs=0.003
     )
     assert not np.delete(large.coef_, places, axis=1).any()
+
+
+def test_at_a_rate_of_false_alarms_it_is_level_with_convex_training():
+    """One strong 0/1 rule refuses 40% of honest rows, and only weak features can tell those apart."""
+
+    def table(seed):
+        random = np.random.default_rng(seed)
+        y = np.arange(8000) % 2
+        rule = random.random(8000) < np.where(y, 0.97, 0.4)
+        return np.column_stack([rule, random.normal(size=(8000, 4)) + 0.3 * y[:, None]]), y
+
+    threat, (X, y) = Threat(0.05, frozen=[0], attackers=[1]), table(1)
+    default, convex = (
+        evaluate(fit(*table(0), threat, loss=loss, max_false_alarms=0.1), X, y).per_class
+        for loss in (None, losses.Logistic())
+    )
+    assert 0.07 < default[0].certified_error < 0.11
+    assert default[1].certified_error < convex[1].certified_error + 0.02

@@ -34,7 +34,8 @@ class RobustLinearClassifier(RobustClassifier):
         supremum: whether the loss is applied to the worst case. If False, training ignores the attacker.
         fit_intercept, class_weight, random_state: as in scikit-learn.
         n_jobs: how many joblib workers share the restarts. It does not change the model.
-        max_false_alarms: the share of honest rows that may be refused; needs the threat's attackers.
+        max_false_alarms: the share of honest rows that may be refused; needs the threat's attackers. With
+            two classes the default then minimises the attackers' loss with that of honest rows held at this rate.
 
     Attributes:
         coef_, intercept_, classes_: as in scikit-learn.
@@ -73,7 +74,14 @@ class RobustLinearClassifier(RobustClassifier):
     def _fit(self, data: Training) -> None:
         rows = merged_rows(data.X, data.labels, data.weights)
         sample = Sample.of(*rows, data.region, data.movers, bool(self.fit_intercept))
-        solution = solve(sample, self.loss, bool(self.supremum), data.random, self.n_jobs)
+        solution = solve(
+            sample,
+            self.loss,
+            bool(self.supremum),
+            data.random,
+            self.n_jobs,
+            false_alarms=self.max_false_alarms,
+        )
         self.coef_, self.intercept_ = solution.coef, solution.intercept
         self.loss_, self.ridge_ = solution.loss.replace(), solution.ridge
         if not solution.converged:

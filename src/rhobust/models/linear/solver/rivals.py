@@ -47,7 +47,7 @@ def unbeaten(found: Search, sample: Sample, random: np.random.Generator) -> Mini
     exact = len(sample) <= EXACT_UP_TO
     judge = replace(best.objective, sample=sample if exact else best.objective.sample, smoothing=0.0)
     error = judge.errors(best.theta)[0]
-    rivals = _rivals(found, sample if exact else sample.draw(FINAL_ROWS, random), judge, error)
+    rivals = rival_models(found, sample if exact else sample.draw(FINAL_ROWS, random), judge, error)
     errors = judge.errors(rivals)
     majority = problem.constant(sample.class_weights.argmax(), SURE_MARGIN)
     baseline = 1 - sample.class_weights.max() if problem.intercept else np.inf
@@ -58,7 +58,7 @@ def unbeaten(found: Search, sample: Sample, random: np.random.Generator) -> Mini
     return best if error < baseline - _TIE else Minimum(found.best.objective, majority)
 
 
-def _rivals(found: Search, sample: Sample, judge: Objective, error: float) -> Array:
+def rival_models(found: Search, sample: Sample, judge: Objective, error: float) -> Array:
     """The convex fit and the best single feature, unless they are plainly worse than ``error``."""
     if error == 0:
         return found.best.theta

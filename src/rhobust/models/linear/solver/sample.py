@@ -92,6 +92,12 @@ class Sample:
         rows, weights = np.append(self.rows[near], far.rows), np.append(self.weights[near], far.weights)
         return replace(self, rows=rows, weights=weights)
 
+    def only(self, chosen: Array) -> "Sample":
+        """The rows of a mask, with their weights scaled to add up to 1."""
+        return replace(
+            self, rows=self.rows[chosen], weights=self.weights[chosen] / self.weights[chosen].sum()
+        )
+
     def own_rows(self) -> Matrix:
         """The sample's rows of X, which are a copy unless they are all."""
         X = self.problem.X

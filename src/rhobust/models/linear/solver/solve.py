@@ -10,6 +10,7 @@ from rhobust.losses.outline import FAR
 from rhobust.models.linear.solver.convex import convex_optimum
 from rhobust.models.linear.solver.hopping import basin_hopping
 from rhobust.models.linear.solver.objective import Objective
+from rhobust.models.linear.solver.rate import for_rate
 from rhobust.models.linear.solver.rivals import unbeaten
 from rhobust.models.linear.solver.sample import Sample
 from rhobust.models.linear.solver.search import SHIFT, search
@@ -39,15 +40,20 @@ def solve(
     random: np.random.Generator,
     n_jobs: int | None = None,
     unit_norm: bool = False,
+    false_alarms: float | None = None,
 ) -> Solution:
     """Minimise ``loss`` over the sample. None is a shifted sigmoid with a ridge that is chosen from the data.
 
     A given loss has no ridge, and unless it is convex w has unit dual norm. ``unit_norm`` imposes that on
-    every result, as the theory does.
+    every result, as the theory does. With two classes and an intercept, the default aims at ``false_alarms``.
     """
     strength = float(supremum)
     if loss is None:
-        objective, theta = unbeaten(search(sample, strength, random, n_jobs), sample, random)
+        found, problem = search(sample, strength, random, n_jobs), sample.problem
+        if false_alarms and problem.classes == 2 and problem.intercept and sample.class_weights.all():
+            objective, theta = for_rate(found, sample, false_alarms, random)
+        else:
+            objective, theta = unbeaten(found, sample, random)
         theta = _with_unit_norm(sample, theta) if unit_norm else theta
         return _solution(sample, theta, Sigmoid(SHIFT), objective.ridge)
     if not unit_norm:
