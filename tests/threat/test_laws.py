@@ -234,3 +234,15 @@ def test_a_saved_model_decides_alike_in_python_and_on_the_command_line(seed, fit
         np.testing.assert_allclose(scores, shell.score, atol=1e-9)
         assert predictions.tolist() == shell.prediction.tolist()
     assert shell.prediction.nunique() == 2
+
+
+@pytest.mark.parametrize("header", [False, [" Amount", "late ", "", "phone", "job", "y"]])
+def test_columns_are_found_under_the_names_that_pandas_gives_them(header, run):
+    table, y = people(0)
+    table.assign(y=y).to_csv("rows.csv", index=False, header=header)
+    run("fit rows.csv --target -1 --model linear --loss logistic --lies 1 --out model.json")
+    shell = run("evaluate model.json rows.csv --json")
+    rows = pd.read_csv("rows.csv", header=0 if header else None)
+    report = evaluate(load_model("model.json"), rows, y.astype(str))
+    assert (report.clean_error, report.robust_error) == (shell["clean_error"], shell["certified_error"])
+    assert report.adversarial_examples.columns.equals(rows.columns)

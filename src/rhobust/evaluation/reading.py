@@ -75,6 +75,8 @@ def _had_gaps(threat: Threat | None) -> bool:
 
 def _column_names(classifier: Any, X: Any) -> list[Any] | None:
     """The columns that the model takes, as X spells them. None if it goes by position."""
+    if isinstance(classifier, TableClassifier) and hasattr(X, "columns"):
+        return classifier.encoder_.layout_.names_in(X)
     names = list(getattr(classifier, "columns_", None) or getattr(classifier, "feature_names_in_", ()))
     if names == [f"Column_{number}" for number in range(len(names))]:  # which LightGBM makes up
         return None

@@ -1,5 +1,6 @@
 """The map between a raw table and a matrix of numbers, and back for attacked rows."""
 
+import re
 from collections.abc import Hashable, Iterator
 from dataclasses import dataclass, replace
 from functools import cached_property
@@ -70,24 +71,25 @@ class Layout:
     def read(self, X: Rows) -> "Reading":
         """The cells of this layout's columns, which are matched by name."""
         table = as_frame(X, self.names)
-        table = select_columns(table, self._names_in(table))
+        table = select_columns(table, self.names_in(table))
         parts = zip(self.columns, table.items(), strict=True)
         return Reading(self, [column.read(cells, self.exact) for column, (_, cells) in parts], len(table))
 
-    def _names_in(self, table: pd.DataFrame) -> list[Hashable]:
+    def names_in(self, table: Rows) -> list[Hashable]:
         """What the table calls each column. A model that was fitted on an array goes by position."""
         names, present = self.names, set(table.columns)
         if present.issuperset(names):
             return names
         if names == list(range(table.shape[1])):
             return list(table.columns)
-        others = {} if self.exact else {plain(str(name)): name for name in present.difference(names)}
+        spare = set() if self.exact else present.difference(names)
+        others = {spelling: name for name in spare for spelling in (plain(str(name)), _as_in_a_file(name))}
         return [name if name in present else others.pop(plain(str(name)), name) for name in names]
 
     def marking(self, X: Rows) -> "Layout":
         """This layout with further markers at the end, so that every missing number of ``X`` is marked."""
         table = as_frame(X, self.names)
-        table = select_columns(table, self._names_in(table))
+        table = select_columns(table, self.names_in(table))
         unmarked = [
             column.name
             for column, (_, cells) in zip(self.columns, table.items(), strict=True)
@@ -108,7 +110,7 @@ class Layout:
             X, before = sparse.csc_array(X), sparse.csc_array(before)
         changed = before != X
         result = table.copy()
-        for position, (column, name) in enumerate(zip(self.columns, self._names_in(table), strict=True)):
+        for position, (column, name) in enumerate(zip(self.columns, self.names_in(table), strict=True)):
             own = slice(self.starts[position], self.starts[position + 1])
             marker = [self.markers[position]] if position in self.markers else []
             rows = np.flatnonzero(changed[:, own].sum(axis=1) + changed[:, marker].sum(axis=1))
@@ -119,6 +121,13 @@ class Layout:
                 values = np.where(dense(X[:, marker][rows]) != 0, np.nan, dense(values))
             result[name] = column.write(table[name], rows, values, self.exact)
         return result
+
+
+def _as_in_a_file(name: Hashable) -> str:
+    """A column's name as people compare it. pandas numbers nameless columns from 0, and ``read_table`` from 1."""
+    if nameless := re.fullmatch(r"Unnamed: (\d+)", str(name)):
+        name = int(nameless[1])
+    return f"column_{name + 1}" if isinstance(name, int) else plain(str(name))
 
 
 @dataclass(frozen=True, eq=False)
