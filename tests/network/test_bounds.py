@@ -74,7 +74,20 @@ def test_at_radius_0_the_bounds_are_the_margins(name, device):
     with torch.no_grad():
         goals, pairs = margin_goals(Relaxation(graph_of(model, x), around).propagate(), y)
         shortfall = rival_margins(model(x), y)[pairs] - linear_bounds(goals)
-    assert 0 < shortfall.min() <= shortfall.max() < (0.002 if device.type == "cpu" else 0.5)
+    assert 0 < shortfall.min() <= shortfall.max() < 0.002
+
+
+@pytest.mark.parametrize("kernel", ["conv", "matmul"])
+def test_factors_that_are_cut_short_are_allowed_for(kernel, device, set_precision):
+    libraries = (
+        (torch.backends.cudnn, torch.backends.cuda) if device.type == "cuda" else [torch.backends.mkldnn] * 2
+    )
+    set_precision(getattr(libraries[kernel == "matmul"], kernel), "tf32")
+    model, x = network_of(["residual"], 0).to(device), torch.rand(64, *SHAPE, device=device)
+    around, y = Neighbourhood.around(x.flatten(1), Threat(0).region(SHAPE)), x.new_zeros(64).long()
+    with torch.no_grad():
+        goals, pairs = margin_goals(Relaxation(graph_of(model, x), around).propagate(), y)
+        assert (rival_margins(model(x), y)[pairs] - linear_bounds(goals) > 0.002).all()
 
 
 def check_against_inputs(model, norm, seed, device):

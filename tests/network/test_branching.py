@@ -157,3 +157,19 @@ def test_branches_stay_within_their_memory(monkeypatch):
     monkeypatch.setattr(rationing, "default_work", lambda *_: 5e9)
     bound(relu_network([20, 40, 40, 3], 0), torch.rand(6, 20), Threat(0.06))
     assert 10_000 < max(held) <= 20_000
+
+
+@pytest.mark.parametrize("seed", range(2))
+def test_one_flip_on_top_of_the_radius_against_a_grid(seed, device):
+    model, x = relu_network([5, 12, 8, 2], seed).to(device), torch.rand(40, 5)
+    x[:, 2:] = x[:, 2:].round()
+    threat = Threat(0.05, scale=[1, 1, 0, 0, 0], flips=1, binary=[2, 3, 4])
+    y, margins = bound(model, x, threat)
+    moves = nn.functional.pad(torch.cartesian_prod(*[torch.linspace(-0.05, 0.05, 15)] * 2), (0, 3))
+    flips = torch.eye(5)[:, None] * (torch.arange(5) >= 2)
+    near = (x + flips * (1 - 2 * x))[:, None] + moves[:, None]
+    scores = network.adapt(model, x).decision_function(near.reshape(-1, 5))
+    reached = least_margins(scores, np.resize(y, len(scores))).reshape(-1, len(x)).min(axis=0)
+    assert np.array_equal(margins.lower > 0, reached > 0) and np.array_equal(margins.upper <= 0, reached <= 0)
+    changes = abs(margins.found.inputs - x.numpy()[margins.found.rows])
+    assert changes[:, :2].max() <= 0.05 and set(changes[:, 2:].sum(axis=1)) <= {0, 1} and (reached > 0).any()

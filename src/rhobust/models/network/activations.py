@@ -26,6 +26,12 @@ class Lines(NamedTuple):
     upper_slope: Tensor
     upper_intercept: Tensor
 
+    def at(self, x: Tensor) -> tuple[Tensor, Tensor]:
+        """The values of the lower line and of the upper."""
+        return self.lower_intercept.addcmul(self.lower_slope, x), self.upper_intercept.addcmul(
+            self.upper_slope, x
+        )
+
     def take(self, rows: Tensor) -> "Lines":
         return Lines(*(part.index_select(0, rows) for part in self))
 

@@ -6,6 +6,7 @@ from typing import NamedTuple
 import torch
 from torch import Tensor
 
+from rhobust.models.network.activations import Activation, Lines
 from rhobust.models.network.budget import Budget, batch_size, batches
 from rhobust.models.network.goals import Branches, Goals
 from rhobust.models.network.leaves import solve_leaves
@@ -20,7 +21,7 @@ _LEAST_SHARE = 1 / 8
 #: Open branches may hold this many bytes. From half of it on, those that are nearest to closing go first.
 _MOST_BYTES = 1 << 28
 #: In choosing a split: the weight of a unit's gap at the least point, beside that of its widest gap. And the
-#: weight of gaps under the lower line, which tuning mostly closes by itself.
+#: weight of that gap where the lower line is in use, which tuning mostly makes up for by itself.
 _AT_POINT, _UNDER = 0.2, 0.01
 
 #: Is shown inputs that may break some of the relaxation's rows, and flags all rows that are now broken.
@@ -101,15 +102,20 @@ def _best_splits(goals: Goals, tuned: Tuned) -> tuple[Tensor, Tensor, Tensor]:
     costs, points = [], []
     for at, activation in goals.activations.items():
         box, lines = tuned.local.input_of(at), tuned.local.lines[at]
-        cut, reached = activation.split_points(box), taken[at].clamp(*box)
-        at_cut = activation(cut)
-        widest = lines.upper_intercept.addcmul(lines.upper_slope, cut) - at_cut
-        at_point = lines.upper_intercept.addcmul(lines.upper_slope, reached) - activation(reached)
-        under = at_cut - lines.lower_intercept.addcmul(lines.lower_slope, cut)
-        cost = -coefficients[at].clamp(max=0) * widest.lerp(at_point, _AT_POINT)
-        under_at_point = activation(reached) - lines.lower_intercept.addcmul(lines.lower_slope, reached)
-        cost += coefficients[at].clamp(min=0) * (under + _UNDER * widest + _AT_POINT * under_at_point)
+        cut = activation.split_points(box)
+        under, over = _gaps(activation, lines, cut)
+        under_at_point, over_at_point = _gaps(activation, lines, taken[at].clamp(*box))
+        # A negative coefficient takes the upper line, and a positive one the lower.
+        cost = coefficients[at].neg().clamp_(min=0) * over.lerp(over_at_point, _AT_POINT)
+        cost += coefficients[at].clamp(min=0) * (under + _UNDER * over + _AT_POINT * under_at_point)
         costs.append(cost.nan_to_num_().clamp_(min=0).masked_fill_(~activation.bends(box), -1))
         points.append(cut)
     best = torch.cat(costs, dim=1).max(dim=1, keepdim=True)
     return best.indices[:, 0], torch.cat(points, dim=1).gather(1, best.indices)[:, 0], best.values[:, 0] >= 0
+
+
+def _gaps(activation: Activation, lines: Lines, x: Tensor) -> tuple[Tensor, Tensor]:
+    """How far the lower line lies under the activation at ``x``, and the upper line over it."""
+    values = activation(x)
+    lower, upper = lines.at(x)
+    return values - lower, upper - values

@@ -8,7 +8,7 @@ from dataclasses import dataclass
 import torch
 from torch import Tensor
 
-from rhobust.models.network.graph import NODE_WORK, Graph
+from rhobust.models.network.graph import Graph
 
 #: On a CPU, a batch of passes holds few enough units to stay in the cache, and little enough work to end soon
 #: after a deadline. A GPU takes this many times as much.
@@ -34,7 +34,7 @@ class Budget:
 
     def spend(self, graph: Graph, top: int, passes: float, batches: int = 1) -> None:
         """Count passes between the input and ``top``, which were made in so many batches."""
-        self.done += passes * graph.work(top) + batches * NODE_WORK * len(graph.ancestors(top))
+        self.done += passes * graph.work(top) + batches * graph.starting_work(top)
         self.on_spending()
 
 

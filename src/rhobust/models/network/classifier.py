@@ -126,8 +126,5 @@ def _exported_batch(module: nn.Module) -> list[int]:
     """The sizes of batch with which parts of the module went through ``torch.export``."""
     graphs = (part.graph for part in module.modules() if isinstance(part, fx.GraphModule))
     inputs = (node.meta.get("val") for graph in graphs for node in graph.nodes if node.op == "placeholder")
-    return [
-        value.shape[0]
-        for value in inputs
-        if isinstance(value, Tensor) and value.dim() and type(value.shape[0]) is int
-    ]
+    sizes = (value.shape[0] for value in inputs if isinstance(value, Tensor) and value.dim())
+    return [size for size in sizes if type(size) is int]

@@ -73,7 +73,7 @@ class Branches(Batch):
         depth = int(used.max()) + 1 if len(self) else 0
 
         def appended(column: Tensor, values: Tensor | float) -> Tensor:
-            return F.pad(column, (0, depth - self.depth)).scatter(1, used, values)  # type: ignore[arg-type]
+            return F.pad(column, (0, depth - self.depth)).scatter(1, used, values)
 
         units, points = appended(self.units, units[:, None]), appended(self.points, points[:, None])
         shared = replace(self, units=units, points=points, multipliers=appended(self.multipliers, 0.0))

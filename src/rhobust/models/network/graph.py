@@ -17,7 +17,7 @@ from rhobust.models.network.precision import EXACT, Precision
 #: for each unit, what a convolution's multiply-add costs, and what it costs to start on a node at all.
 _UNIT_WORK = 100
 _CONVOLUTION_WORK = 3
-NODE_WORK = 2_000_000
+_NODE_WORK = 2_000_000
 
 
 @dataclass(frozen=True)
@@ -91,6 +91,10 @@ class Graph:
     def work(self, top: int) -> int:
         """What one pass between the input and ``top`` costs."""
         return sum(self.nodes[at].work for at in (0, *self.ancestors(top)))
+
+    def starting_work(self, top: int) -> int:
+        """What a batch of such passes costs however small it is."""
+        return _NODE_WORK * len(self.ancestors(top))
 
     def units(self, top: int) -> int:
         """How many units such a pass holds."""

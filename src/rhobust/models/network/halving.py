@@ -17,6 +17,8 @@ from rhobust.threat.steps import Neighbourhood
 
 #: With more moving inputs than this, halving them all once takes too many cells.
 MOST_INPUTS = 8
+#: Propagating intervals, with their rounding, costs about so many passes.
+_PROPAGATING = 5
 #: Open cells may hold this many numbers.
 _MOST_NUMBERS = 1 << 25
 #: A cell is dropped only if it is outside the ball by more than the rounding of a norm in single precision.
@@ -60,14 +62,27 @@ class Halving:
             parts = []
             for members in batches(torch.arange(len(cells), device=known.device), size):
                 part = cells.take(members)
-                parts.append(
-                    part if self.budget.done >= limit or self.budget.spent else self._halves(part, settled)
-                )
+                affordable = self.budget.done < limit and not self.budget.spent
+                parts.append(self._open_halves(part, settled) if affordable else part)
             cells = _Cells.joined(parts)
         return _lowered(settled, cells)
 
-    def _halves(self, cells: _Cells, settled: Tensor) -> _Cells:
+    def _open_halves(self, cells: _Cells, settled: Tensor) -> _Cells:
         """Bound some cells, note in ``settled`` those that need no more work, and halve the others."""
+        steepness, broken = self._bound(cells)
+        ended = (cells.bounds > self.target).all(dim=1) | broken[cells.rows]
+        _lowered(settled, cells.where(ended))
+        cells, steepness = cells.where(~ended), steepness[~ended]
+        # An input may loosen the relaxation and yet have no slope, so all get the mean on top.
+        steepness += steepness.mean(dim=1, keepdim=True) + torch.finfo(steepness.dtype).eps
+        axes = (steepness * (cells.high - cells.low)).argmax(dim=1, keepdim=True)
+        middle = torch.lerp(cells.low, cells.high, 0.5).gather(1, axes)
+        below = replace(cells, high=cells.high.scatter(1, axes, middle))
+        halves = _Cells.joined([below, replace(cells, low=cells.low.scatter(1, axes, middle))])
+        return halves.where(norm(halves.nearest, self.around.region.p) <= _OUTSIDE * self.around.radius)
+
+    def _bound(self, cells: _Cells) -> tuple[Tensor, Tensor]:
+        """Raise the cells' bounds in place. Gives how steep they are along each δ, and which rows are broken."""
         around, nearest = self.around.take(cells.rows), cells.nearest
         # Seen from its nearest point, a cell's part of the ball lies within a ball of the same radius.
         around = replace(around, x=around.inputs(nearest), low=cells.low - nearest, high=cells.high - nearest)
@@ -77,25 +92,14 @@ class Halving:
         labels, outputs = self.labels[cells.rows[members]], self.graph.nodes[-1].width
         functions = Whole(margin_functions(labels, rivals, outputs, around.x), members)
         result = relaxation.backward(self.graph.output, functions)
-        self.budget.spend(self.graph, self.graph.output, len(members) + 4 * len(cells), batches=6)
+        passes = len(members) + _PROPAGATING * len(cells)
+        self.budget.spend(self.graph, self.graph.output, passes, batches=1 + _PROPAGATING)
         cells.bounds[members, rivals] = torch.fmax(cells.bounds[members, rivals], result.bounds)
 
-        slopes = result.coefficients[0]
-        worst = around.take(members)
+        slopes, worst = result.coefficients[0], around.take(members)
         broken = self.witness(cells.rows[members], worst.inputs(worst.best(-slopes)))
-        ended = (cells.bounds > self.target).all(dim=1) | broken[cells.rows]
-        _lowered(settled, cells.where(ended))
-        # An input may loosen the relaxation and yet have no slope, so all get the mean slope on top.
-        pull = torch.zeros_like(nearest).index_add_(0, members, (slopes * around.scale).abs().nan_to_num())
-        pull += pull.mean(dim=1, keepdim=True) + torch.finfo(pull.dtype).eps
-        cells, axes = (
-            cells.where(~ended),
-            (pull * (cells.high - cells.low)).argmax(dim=1, keepdim=True)[~ended],
-        )
-        middle = torch.lerp(cells.low, cells.high, 0.5).gather(1, axes)
-        below = replace(cells, high=cells.high.scatter(1, axes, middle))
-        halves = _Cells.joined([below, replace(cells, low=cells.low.scatter(1, axes, middle))])
-        return halves.where(norm(halves.nearest, around.region.p) <= _OUTSIDE * around.radius)
+        steepness = (slopes * around.scale).abs().nan_to_num()
+        return torch.zeros_like(nearest).index_add_(0, members, steepness), broken
 
 
 def _lowered(bounds: Tensor, cells: _Cells) -> Tensor:

@@ -4,6 +4,7 @@ import math
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from functools import partial
+from itertools import zip_longest
 from typing import Any
 
 import numpy as np
@@ -125,15 +126,12 @@ class Network(Snapshot):
 
     def to_data(self) -> dict[str, Any]:
         """The layers of a dense ReLU network."""
-        operators = [node.operator for node in self.graph.nodes[1:]]
-        layers = [layer for layer in operators[::2] if type(layer) is Dense]
-        if 2 * len(layers) != len(operators) + 1 or any(
-            type(between) is not ReLU for between in operators[1::2]
-        ):
-            raise NotImplementedError
-        return {
-            "layers": [{"weights": layer.weight.tolist(), "offsets": layer.bias.tolist()} for layer in layers]
-        }  # type: ignore[union-attr]
+        operators, layers = [node.operator for node in self.graph.nodes[1:]], []
+        for layer, activation in zip_longest(operators[::2], operators[1::2], fillvalue=ReLU()):
+            if type(layer) is not Dense or layer.bias is None or type(activation) is not ReLU:
+                raise NotImplementedError
+            layers.append({"weights": layer.weight.tolist(), "offsets": layer.bias.tolist()})
+        return {"layers": layers}
 
 
 def dense_network(

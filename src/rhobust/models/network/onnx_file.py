@@ -18,13 +18,14 @@ from rhobust.models.network.classifier import EXAMPLES, LEAST_WIDTH, as_tensor, 
 from rhobust.models.network.readers import traced_network
 from rhobust.models.network.reading.onnx_operators import OnnxFunction
 from rhobust.models.network.reading.tracing import Trace, trace
-from rhobust.models.network.scores import SCORE_NAMES, as_scores
+from rhobust.models.network.scores import SCORE_NAMES, as_scores, plain_arithmetic
 
 _INPUT_TYPES = {
     "tensor(float)": torch.float32,
     "tensor(double)": torch.float64,
     "tensor(float16)": torch.float16,
 }
+_KEEP_PROBABILITIES = ("Identity", "Reshape", "Flatten", "Squeeze", "Cast", "Clip")
 _ONLY_ERRORS = 3  # ONNX Runtime's level of logging
 
 
@@ -73,40 +74,30 @@ class OnnxClassifier:
         return {name: value for name, value in vars(self).items() if name != "_session"}
 
     def _run(self, rows: Tensor) -> Tensor:
-        rows, outputs = rows.to("cpu", self._examples.dtype).reshape(-1, *self._shape), []
-        for part in rows.split(self._batch or len(rows)):
-            output = self._session.run(
-                [self._output], {self._input: repeated(part, self._batch or len(part)).numpy()}
-            )[0]
+        rows = rows.to("cpu", self._examples.dtype).reshape(-1, *self._shape)
+        size, outputs = self._batch or len(rows), []
+        for part in rows.split(size):
+            (output,) = self._session.run([self._output], {self._input: repeated(part, size).numpy()})
             if isinstance(output, list):  # scikit-learn's exporter gives a dictionary for each row
                 output = np.array([list(row.values()) for row in output])
-            outputs.append(
-                torch.from_numpy(output.reshape(1, -1) if self._batch == 1 else output[: len(part)])
-            )
-        return torch.cat(outputs)
+            outputs.append(output.reshape(1, -1) if self._batch == 1 else output[: len(part)])
+        return torch.from_numpy(np.concatenate(outputs))
 
     def _scores(self, rows: Tensor) -> Tensor:
         return as_scores(self._run(rows), len(rows), self._threshold)
 
     def _trace(self) -> Trace:
         function = OnnxFunction(self._model, self._input, self._output)
-        return trace(
-            lambda rows: function(rows.reshape(-1, *self._shape)), repeated(self._examples, self._batch or 2)
-        )
+        batch = repeated(self._examples, self._batch or 2)
+        return trace(lambda rows: function(rows.reshape(-1, *self._shape)), batch)
 
     def _single_threshold(self) -> float:
+        """½ if the single output is a probability: by its trace, or else by a sigmoid at the end."""
         try:
             return self._trace().threshold
         except UnreadableError:
             makers, name = {node.output[0]: node for node in self._model.graph.node}, self._output
-            while name in makers and makers[name].op_type in (
-                "Identity",
-                "Reshape",
-                "Flatten",
-                "Squeeze",
-                "Cast",
-                "Clip",
-            ):
+            while name in makers and makers[name].op_type in _KEEP_PROBABILITIES:
                 name = makers[name].input[0]
             return 0.5 if name in makers and makers[name].op_type == "Sigmoid" else 0.0
 
@@ -122,7 +113,7 @@ class OnnxClassifier:
 
     def read(self) -> Snapshot:
         """The graph, checked against ONNX Runtime."""
-        with torch.no_grad():
+        with plain_arithmetic(torch.device("cpu")):
             return traced_network(self._trace(), self._scores, self._examples)
 
 

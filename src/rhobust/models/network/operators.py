@@ -294,7 +294,8 @@ class Sum(Affine):
         return _weighted_sum(self.factors, inputs)
 
     def absolute(self, *inputs: Tensor, power: float = 1) -> Tensor:
-        return _weighted_sum(tuple(abs(factor) ** power for factor in self.factors), inputs)
+        sizes = (powered(f, power) if isinstance(f, Tensor) else abs(f) ** power for f in self.factors)
+        return _weighted_sum(tuple(sizes), inputs)
 
     def transposed(self, coefficients: Tensor) -> tuple[Tensor | None, ...]:
         return tuple(_times(factor, coefficients) for factor in self.factors)

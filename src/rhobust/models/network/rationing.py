@@ -15,6 +15,8 @@ from rhobust.models.network.proving import Attempt, group_size
 #: A problem's first allowance, in passes through the network, and the factor from each to the next. Each
 #: attempt starts afresh with tighter inner bounds, so all the earlier ones cost a third of the last.
 _FIRST_PASSES, _GROWTH = 512, 4
+#: Where problems are few, their first allowances still pay for so many batches, or no branch would be reached.
+_FIRST_BATCHES = 128
 #: Problems go together until their allowances add up to this. In small groups more units are dead in all.
 _GROUP_WORK = 8e9
 #: However near a problem looks, its attempt counts as this far, so that it cannot take all the work for ever.
@@ -43,7 +45,10 @@ class Rationing:
 
     def __init__(self, graph: Graph, problems: Problems, findings: Findings, budget: Budget) -> None:
         self.graph, self.problems, self.findings, self.budget = graph, problems, findings, budget
-        self.allowances = torch.full_like(problems.low[:, 0], _FIRST_PASSES * graph.work(graph.output))
+        starting = _FIRST_BATCHES * graph.starting_work(graph.output) / len(problems)
+        self.allowances = torch.full_like(
+            problems.low[:, 0], max(_FIRST_PASSES * graph.work(graph.output), starting)
+        )
         self._start_time, self._start_work = time.monotonic(), budget.done
         if budget.deadline is None:
             budget.limit = budget.done + default_work(graph, len(findings.clean), len(problems))

@@ -42,21 +42,17 @@ def traced_network(recorded: Trace, real_scores: Callable[[Tensor], Tensor], exa
     if recorded.draws:
         raise UnreadableError(RANDOM)
     graph, tie = recorded.decision()
-    rows = repeated(examples, EXAMPLES)
+    dtype, rows = recorded.builder.dtype, repeated(examples, EXAMPLES)
     fading = torch.linspace(0.9, 0.3, EXAMPLES).to(rows).reshape(-1, *[1] * (rows.dim() - 1))
-    rows = torch.cat([rows, fading * rows.roll(1, dims=0)])
-    real = real_scores(rows)
-    read = as_scores(
-        recorded.graph(rows.flatten(1).to(recorded.builder.dtype)), len(rows), recorded.threshold
-    )
-    tolerance = max(node.precision.of_sum(1) for node in graph.nodes) ** 0.5 * 4
-    if not torch.allclose(
-        read.to(real), real, 0, tolerance * float(real.nan_to_num(0, 0, 0).abs().max()), equal_nan=True
-    ):
+    rows = torch.cat([rows, fading * rows])
+    real, outputs = real_scores(rows), recorded.graph(rows.reshape(len(rows), -1).to(dtype))
+    read = as_scores(outputs, len(rows), recorded.threshold).to(real)
+    # Rounding leaves far more than half of the digits alike, and another function leaves few.
+    share = 4 * max(node.precision.of_sum(1) for node in graph.nodes) ** 0.5
+    tolerance = share * float(real.nan_to_num(0, 0, 0).abs().max())
+    if not torch.allclose(read, real, rtol=0, atol=tolerance, equal_nan=True):
         raise UnreadableError("the model's scores differ from those of the operators that it was seen to run")
-    return Network(
-        graph, tuple(examples.shape[1:]), recorded.builder.dtype, examples.dtype, examples.device, tie
-    )
+    return Network(graph, tuple(examples.shape[1:]), dtype, examples.dtype, examples.device, tie)
 
 
 def _is_random(classifier: ModuleClassifier) -> bool:

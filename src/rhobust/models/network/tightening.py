@@ -72,7 +72,8 @@ class Tightener:
     def _by_branching(self, relaxation: Relaxation, at: int, sign: int, allowance: float) -> None:
         graph, source = relaxation.graph, relaxation.graph.nodes[at].inputs[0]
         tuning_work = 2 * ROOT_STEPS * graph.work(source)
-        rows, units = _loosest(relaxation, at, allowance / tuning_work)
+        starting_work = 2 * ROOT_STEPS * graph.starting_work(source)
+        rows, units = _loosest(relaxation, at, max(0.0, allowance - starting_work) / tuning_work)
         size = batch_size(graph, source, rows.device, 2)
         for part in batches(torch.arange(len(rows), device=rows.device), size):
             if self.budget.spent:

@@ -111,9 +111,19 @@ def _start(goals: Goals, branches: Branches, local: Relaxation) -> _Ascent:
     sizes = goals.inputs_of_activations(local).magnitude.gather(1, branches.units) + branches.points.abs()
     rounding = local.rounding.of_sum(branches.depth) if local.rounding else 0.0
     offsets = branches.sides * branches.points - rounding * sizes
-    moments = (torch.zeros_like(like) for like in (slopes, slopes, offsets, offsets))
-    point = local.centre.clone(), torch.zeros_like(slopes)
-    return _Ascent(goals.functions[branches.goals], offsets, slopes, least, most, *moments, *point)
+    return _Ascent(
+        functions=goals.functions[branches.goals],
+        offsets=offsets,
+        slopes=slopes,
+        least_slopes=least,
+        most_slopes=most,
+        slope_mean=torch.zeros_like(slopes),
+        slope_square=torch.zeros_like(slopes),
+        multiplier_mean=torch.zeros_like(offsets),
+        multiplier_square=torch.zeros_like(offsets),
+        inputs=local.centre.clone(),
+        taken=torch.zeros_like(slopes),
+    )
 
 
 def _lagrangian(goals: Goals, branches: Branches, local: Relaxation, state: _Ascent) -> Backward:
@@ -141,9 +151,7 @@ def _least_point(goals: Goals, local: Relaxation, result: Backward) -> tuple[Ten
         taken.append(inputs[0])
         if len(taken) == len(goals.activations):
             break
-        lines = local.lines[at]
-        under = lines.lower_intercept.addcmul(lines.lower_slope, inputs[0])
-        over = lines.upper_intercept.addcmul(lines.upper_slope, inputs[0])
+        under, over = local.lines[at].at(inputs[0])
         values[at] = over.lerp_(under, result.coefficients[at].sign().clamp_(min=0))
     return values[0], torch.cat(taken, dim=1)
 

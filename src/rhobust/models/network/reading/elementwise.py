@@ -12,7 +12,7 @@ import torch
 from torch import Tensor
 
 from rhobust.models.network import activations
-from rhobust.models.network.operators import Clip, LeakyReLU, Maximum, Product, Sum
+from rhobust.models.network.operators import Clip, Convolution, Dense, LeakyReLU, Maximum, Product, Sum
 from rhobust.models.network.precision import EXACT, Precision
 from rhobust.models.network.reading.builder import Builder, Fetch, Maker, Traced, UnsupportedError, own_cells
 
@@ -41,11 +41,9 @@ class Cells:
 
     def joined_terms(self, *values: Any) -> int:
         """The length of the longest sum of products that a runtime could add the other operands into."""
-        operators = (self.builder.nodes[value.node].operator for value in values if isinstance(value, Value))
-        return max(
-            (op.fan_in if getattr(op, "kernel", "") else getattr(op, "joined_terms", 0) for op in operators),
-            default=0,
-        )  # type: ignore[attr-defined]
+        operators = [self.builder.nodes[value.node].operator for value in values if isinstance(value, Value)]
+        products = [each.fan_in for each in operators if isinstance(each, Dense | Convolution)]
+        return max(products + [each.joined_terms for each in operators if isinstance(each, Sum)], default=0)
 
 
 def apply(rule: Callable[..., Value], builder: Builder, result: Tensor, *arguments: Any) -> Tensor:

@@ -25,7 +25,8 @@ class OnnxFunction:
         self._input, self._output = input_name, output_name
         self._constants = {tensor.name: tensor for tensor in model.graph.initializer}
         self._opset = max(each.version for each in model.opset_import if each.domain in ("", "ai.onnx"))
-        self._nodes, needed = [], {output_name}
+        self._nodes: list[onnx.NodeProto] = []
+        needed = {output_name}
         for node in reversed(model.graph.node):
             if needed.intersection(node.output):
                 needed.update(node.input)
@@ -35,7 +36,7 @@ class OnnxFunction:
                 raise UnreadableError(f"the bounds do not know the ONNX operator {node.op_type}")
 
     def __call__(self, rows: Tensor) -> Tensor:
-        values = {
+        values: dict[str, Any] = {
             "": None,
             **{name: _value(tensor) for name, tensor in self._constants.items()},
             self._input: rows,
@@ -104,7 +105,8 @@ def _even(x: Tensor, pads: list[int]) -> tuple[Tensor, list[int]]:
 
 
 def _conv(x: Tensor, weight: Tensor, bias: Tensor | None = None, group: int = 1, **window: Any) -> Tensor:
-    strides, dilations, pads = _window(x, **{"kernel_shape": weight.shape[2:]} | window)
+    window.setdefault("kernel_shape", weight.shape[2:])
+    strides, dilations, pads = _window(x, **window)
     x, pads = _even(x, pads)
     return torch.convolution(x, weight, bias, strides, pads, dilations, False, [0] * len(pads), group)
 

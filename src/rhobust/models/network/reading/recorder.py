@@ -140,7 +140,7 @@ class Recorder(TorchDispatchMode):
         if not _traced(operands):
             self.builder.steps.append(Call(operator, args, kwargs, result))
         elif not only_views:
-            self._on_traced(operator, *operands, result, written)
+            self._on_traced(operator, operands[0], operands[1], result, written)
         return result
 
     def _kept(self, operand: Any) -> Any:

@@ -20,8 +20,8 @@ from rhobust.models.network.reading.recorder import Call, Exits, Recorder
 
 #: A margin of this many roundings survives a last softmax or sigmoid, and does not come out as a tie.
 _TIE_STEPS = 32
-#: A clamp whose limit is this far from ½ keeps a probability on its side of ½ in any precision.
-_CLEAR_OF_HALF = 0.01
+#: More than rounding does to a probability in any precision.
+_CLEAR = 0.01
 
 
 def tie_margin(precision: Precision, classes: int) -> float:
@@ -61,16 +61,14 @@ class Trace:
         """Above what a single output means the second class: ½ if it cannot leave [0, 1], and else 0."""
         if self.graph.nodes[-1].width != 1:
             return 0.0
-        anything = Unknown("", self.graph.nodes[0].width).interval(
-            Box(*self.builder.fetch([[[0.0]], [[0.0]]]))
-        )
-        boxes, slack = [anything], _CLEAR_OF_HALF
+        huge = torch.finfo(torch.float32).max
+        largest = self.builder.fetch(huge).expand(1, self.graph.nodes[0].width)
+        boxes = [Box(-largest, largest)]
         for node in self.graph.nodes[1:]:
             lower, upper = node.operator.interval(*(boxes[source] for source in node.inputs))
-            huge = float(anything.upper[0, 0])
             boxes.append(Box(lower.nan_to_num(-huge, huge, -huge), upper.nan_to_num(huge, huge, -huge)))
         lower, upper = boxes[-1]
-        return 0.5 if -slack <= lower < 0.5 < upper <= 1 + slack else 0.0
+        return 0.5 if -_CLEAR <= lower < 0.5 < upper <= 1 + _CLEAR else 0.0
 
     def decision(self, graph: Graph | None = None) -> Decision:
         """The graph, or a newer one, without a last step that keeps the decision. All else must have bounds."""
@@ -120,7 +118,7 @@ class Trace:
 def _keeps_side_of_half(graph: Graph, at: int) -> bool:
     operator = graph.nodes[at].operator
     if isinstance(operator, Clip):
-        return bool((0.5 - operator.limit) * operator.factors[1] > _CLEAR_OF_HALF)
+        return bool((0.5 - operator.limit) * operator.factors[1] > _CLEAR)
     return isinstance(operator, ReLU)
 
 
