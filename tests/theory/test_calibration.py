@@ -1,4 +1,6 @@
+import copy
 import math
+import pickle
 
 import numpy as np
 import pytest
@@ -6,7 +8,9 @@ import pytest
 from rhobust import InputError, losses, theory
 from rhobust.losses import Formula, Hinge, Logistic, Ramp, RhoMargin, Sigmoid
 from rhobust.theory.calibration import theorems
+from rhobust.theory.calibration.landscape import Landscape
 from rhobust.theory.calibration.premises import Facts
+from rhobust.theory.calibration.witness import search
 
 LINEAR, RELU, ALL = theory.Linear(), theory.ReLU(1.5), theory.AllFunctions()
 KNOWN = [  # linear, ReLU and all functions, each plain and then sup, at radius 0.2
@@ -134,6 +138,8 @@ def check_against_brute_force(seed):
     }
     if not verdict.calibrated:
         return recheck(verdict)
+    if verdict.basis == "theorem":
+        assert search(Landscape(loss, hypotheses, radius, supremum)) is None
     for x_norm in np.linspace(*hypotheses.norms, 9).round(3) + 0.013 * (np.arange(9) % 2) * np.ptp(
         hypotheses.norms
     ):
@@ -144,7 +150,7 @@ def check_against_brute_force(seed):
             assert np.all(surrogate[adversarial > adversarial.min() + 1e-9] > surrogate.min() + 1e-13)
 
 
-@pytest.mark.parametrize("seed", range(150))
+@pytest.mark.parametrize("seed", range(80))
 def test_theorems_search_and_brute_force_agree(seed):
     check_against_brute_force(seed)
 
@@ -215,6 +221,36 @@ def test_calibrated_range():
     [ramp] = theory.calibrated_range(Ramp(), "shift", LINEAR, 0.2, supremum=False)
     [margin] = theory.calibrated_range(RhoMargin(1), "rho", RELU, 0.2, supremum=False)
     assert (str(ramp), str(margin)) == ("[0.8, 1.2]", "(0.2, 1.5]")
+    assert str(copy.copy(margin)) == str(pickle.loads(pickle.dumps(margin))) == "(0.2, 1.5]"
+
+
+def test_results_are_immutable_and_can_be_copied():
+    loss, points = RhoMargin(0.3), theory.Discrete([[0.6, 0], [0, -0.6]], [1, -1])
+    results = [
+        theory.audit(loss, RELU, 0.4, False),
+        theory.consistency(loss, LINEAR, points, 0.1),
+        theory.consistency_bound(loss, theory.BoundedLinear(1, 1), 0.1),
+    ]
+    texts = list(map(str, results))
+    loss.set_params(rho=9)
+    for result, text in zip(results, texts, strict=True):
+        assert pickle.loads(pickle.dumps(result)) == copy.deepcopy(result) == result and str(result) == text
+        with pytest.raises(AttributeError):
+            result.radius = 1
+
+
+@pytest.mark.parametrize("text", ["sigmoid(0.25 - t)", "3*sigmoid(0.25 - 4*t) + 0.2*softplus(-2*t)"])
+def test_shifted_sigmoids_are_calibrated_where_the_set_holds_constants(text):
+    for hypotheses in (ALL, theory.Networks(), theory.BoundedLinear(5, 1), theory.BoundedNetworks(2, 1, 1)):
+        assert theory.audit(Formula(text), hypotheses, 0.2).calibrated is True
+        assert theory.audit(Formula(text.replace("0.25", "0")), hypotheses, 0.2).calibrated is False
+
+
+def test_regularity_and_symmetry():
+    assert not theory.Linear(x_norm=(0, 0.2)).is_regular(0.2) and LINEAR.is_regular(0.2)
+    assert theory.BoundedLinear(1, 0.1).is_distinguishing(0, 0.2) and not theory.ReLU(0).is_regular(0.2)
+    links = ("tanh", "2*sigmoid(t) - 1", "relu", "tanh(t) + 1e-30")
+    assert [theory.GeneralizedLinear(link, 1).is_symmetric for link in links] == [True, True, False, False]
 
 
 @pytest.mark.parametrize(

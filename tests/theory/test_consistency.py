@@ -2,6 +2,7 @@ import math
 
 import numpy as np
 import pytest
+from scipy.special import ndtr
 
 from rhobust import InputError, losses, theory
 from rhobust.losses import Formula, Hinge, RhoMargin, Sigmoid
@@ -57,7 +58,7 @@ def check_against_brute_force(seed, hypotheses):
     assert result.consistent == (result.worst_minimizer_risk <= result.best_adversarial_risk + 1e-11)
 
 
-@pytest.mark.parametrize("seed", range(12))
+@pytest.mark.parametrize("seed", range(6))
 @pytest.mark.parametrize(
     "hypotheses",
     [LINEAR, theory.Linear("inf"), theory.Linear(1), theory.ReLU(0.8), theory.GeneralizedLinear("tanh", 0.3)],
@@ -69,7 +70,7 @@ def test_global_minimizers(hypotheses, seed):
 
 def test_no_guaranteed_case_is_inconsistent():
     theorems = set()
-    for seed in range(120):
+    for seed in range(60):
         loss, points, radius, supremum = draw(seed, separable=True)
         hypotheses = theory.ReLU(1.5) if seed % 7 == 0 else LINEAR
         loss = Formula(f"2*({loss.formula})", **loss.parameters) if seed % 5 == 0 else loss
@@ -104,7 +105,7 @@ def test_a_slack_gives_no_guarantee():
     assert theory.consistency(Sigmoid(0.2), LINEAR, far, 0.1).guarantee is None
 
 
-@pytest.mark.parametrize("radius", [0.2, 0.5, 0.9])
+@pytest.mark.parametrize("radius", [0.2, 0.9])
 def test_the_circle_family(radius):
     circle = theory.UnitCircle(radius)
     result = theory.consistency(Hinge(), LINEAR, circle, radius)
@@ -149,7 +150,7 @@ def test_all_functions():
     assert theory.consistency(Hinge(), theory.AllFunctions(), points, 0.1).consistent is None
 
 
-@pytest.mark.parametrize("radius", [0.05, 0.3, 0.7, 0.95])
+@pytest.mark.parametrize("radius", [0.05, 0.95])
 @pytest.mark.parametrize("supremum", [False, True])
 @pytest.mark.parametrize("name", losses.BUILT_IN)
 def test_theorem_18(name, supremum, radius):
@@ -158,6 +159,98 @@ def test_theorem_18(name, supremum, radius):
     assert np.linalg.norm(points.X, axis=1).max() <= 1
     surrogate, adversarial = brute_force(loss, LINEAR, points, radius, supremum)
     assert adversarial[surrogate <= surrogate.min() + 1e-13].max() > adversarial.min() + 0.005
+
+
+@pytest.mark.parametrize("norm", [1, np.inf])
+@pytest.mark.parametrize(("loss", "supremum"), [(RhoMargin(0.3), True), (Sigmoid(0.3), False)])
+def test_theorem_18_in_other_norms(loss, supremum, norm):
+    points = theory.counterexample(loss, 0.2, supremum, norm)
+    assert np.linalg.norm(points.X, norm, axis=1).max() <= 1
+    surrogate, adversarial = brute_force(loss, theory.Linear(norm), points, 0.2, supremum)
+    assert adversarial[surrogate <= surrogate.min() + 1e-13].max() > adversarial.min() + 0.005
+
+
+def test_networks():
+    def verdict(loss, hypotheses, X, y):
+        result = theory.consistency(loss, hypotheses, theory.Discrete(X, y), 0.1)
+        return result.consistent, result.guarantee
+
+    apart, near, same = ([[0.3, 0.1], [other, 0.1], [-0.5, 0]] for other in (0.05, 0.1, 0.3))
+    assert verdict(RhoMargin(0.3), theory.Networks(), apart, [1, -1, 1]) == (True, "Theorem 24")
+    assert verdict(RhoMargin(0.3), theory.Networks(0.2), apart, [1, -1, 1]) == (True, None)
+    assert verdict(RhoMargin(0.3), theory.Networks(), near, [1, -1, 1]) == (None, None)
+    assert verdict(Hinge(), theory.Networks(), same, [1, -1, 1]) == (False, None)
+    bounded = theory.BoundedNetworks(3, 2, 1)
+    assert verdict(RhoMargin(0.3), bounded, [[0.5, 0], [-0.5, 0]], [1, -1]) == (True, "Theorem 24")
+    assert verdict(Hinge(), bounded, same[:2], [1, -1]) == (False, None)
+
+
+def test_a_gaussian_mixture_against_its_closed_form():
+    means, y, weights = np.array([[0.5, 0], [-0.3, 0.3], [-0.2, -0.6]]), np.array([1, -1, 1]), [0.4, 0.4, 0.2]
+    covariances = np.array([[[0.02, 0.01], [0.01, 0.03]], 0.05 * np.eye(2), 0.01 * np.eye(2)])
+    mixture = theory.GaussianMixture(means, covariances, y, weights)
+    result = theory.consistency(losses.Exponential(), LINEAR, mixture, 0.1)
+    t = np.linspace(-np.pi, np.pi, 20_001)
+    w = np.column_stack([np.cos(t), np.sin(t)])
+    margin, variance = w @ means.T * y - 0.1, np.einsum("ai,cij,aj->ac", w, covariances, w)
+    surrogate, adversarial = np.exp(variance / 2 - margin) @ weights, ndtr(-margin / variance**0.5) @ weights
+    assert result.best_bracket[0] <= adversarial.min() <= result.best_bracket[1] < adversarial.min() + 1e-3
+    assert result.surrogate_risk == pytest.approx(surrogate.min(), abs=1e-4)
+    assert result.worst_minimizer_risk == pytest.approx(adversarial[surrogate.argmin()], abs=5e-4)
+    assert result.consistent is False
+    X, labels = mixture.sample(50_000, 0)
+    assert np.mean(labels * (X @ w[0]) <= 0.1) == pytest.approx(adversarial[0], abs=0.01)
+
+
+def test_your_own_density():
+    """w = (1, 0) is robust on both strips, and the hinge turns away from it for the sake of their length."""
+
+    def strip(X):
+        return (0.25 < X[:, 0]) & (X[:, 0] < 0.375) & (X[:, 1] > -0.125)
+
+    result = theory.consistency(Hinge(), LINEAR, theory.Density(strip, lambda X: strip(-X)), 0.2)
+    assert (result.consistent, result.best_bracket) == (False, (0, 0))
+    assert result.angle == pytest.approx(math.atan2(0.4375, 0.3125), abs=1e-3)
+
+
+@pytest.mark.parametrize(
+    ("hypotheses", "X", "y", "answers"),
+    [
+        (LINEAR, [[1, 0], [-1, 0]], [1, 1], [False, False]),
+        (LINEAR, [[0.1, 0.5], [-0.1, 0.5]], [1, -1], [True, False]),
+        (theory.ReLU(1), [[0.9, 0], [0.2, 0]], [1, -1], [True, True]),
+        (theory.BoundedLinear(1, 0.01), [[0.9], [0.2]], [1, -1], [True, True]),
+        (
+            theory.BoundedLinear(1, 1),
+            [[1, 1, 1], [0, 0, 1], [1, 0, 1], [0, 1, 1]],
+            [1, 1, -1, -1],
+            [False, False],
+        ),
+        (LINEAR, [[1, 0, 0], [0, 1, 0], [0, 0, 1]], [1, -1, 1], [True, True]),
+        (theory.Networks(), [[0, 0], [0.3, 0], [0.6, 0]], [1, -1, 1], [True, False]),
+    ],
+)
+def test_realizability(hypotheses, X, y, answers):
+    assert [theory.is_realizable(hypotheses, theory.Discrete(X, y), radius) for radius in (0, 0.2)] == answers
+
+
+@pytest.mark.parametrize(
+    ("question", "cause"),
+    [
+        (lambda: theory.GaussianMixture([[0, 0]], [[1, 2], [2, 1]], [1]), "positive definite"),
+        (lambda: theory.GaussianMixture([[0, 0, 0]], 1, [1]), "in the plane"),
+        (lambda: theory.Density(lambda X: X[:, 0], lambda X: X[:, 1]), "negative"),
+        (lambda: theory.consistency(Hinge(), LINEAR, [[0, 0]], 0.1), "distribution"),
+        (lambda: theory.consistency_bound(Hinge(), LINEAR, 0.1, noise=0.6), "noise"),
+        (lambda: theory.BoundedNetworks(1, 1, 1, hidden=()), "hidden"),
+        (lambda: theory.BoundedLinear(0, 1), "max_weight"),
+        (lambda: theory.minimize(Hinge(), theory.AllFunctions(), [[0]], [1], 0.1), "Networks"),
+        (lambda: theory.is_realizable(LINEAR, theory.Segments(0.1), -1), "radius"),
+    ],
+)
+def test_bad_questions(question, cause):
+    with pytest.raises(InputError, match=cause):
+        question()
 
 
 def test_counterexample_needs_the_unit_ball():

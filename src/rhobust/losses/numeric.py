@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from rhobust._utils.arrays import Array, namespace
-from rhobust.losses.expression import ONE, ZERO, Expr, call, derivative
+from rhobust.losses.expression import ONE, TWO, ZERO, Expr, call, const, derivative
 
 
 class Program:
@@ -95,6 +95,8 @@ def stable(f: Expr) -> Expr:
         return f
     if f.op == "log" and f.args[0].holds("exp") and (inner := logarithm(f.args[0])):
         return inner
+    if f.op == "add" and (logistic := _as_logistic(*f.args) or _as_logistic(*f.args[::-1])):
+        return stable(logistic)
     risky = f.op in ("div", "pow") or (f.op == "mul" and all(arg.varies for arg in f.args))
     if risky and f.holds("exp"):
         if whole := logarithm(f):
@@ -103,6 +105,14 @@ def stable(f: Expr) -> Expr:
             return f.args[0] * stable(ONE / f.args[1])
     args = [stable(arg) for arg in f.args]
     return args[0] * (ONE / args[1]) if f.op == "div" and not args[1].varies else call(f.op, *args)
+
+
+def _as_logistic(level: Expr, rest: Expr) -> Expr | None:
+    """c ± c·tanh(u) as 2c/(1 + exp(∓2u)), whose tail does not cancel."""
+    factor, wave = rest.args if rest.op == "mul" else (ONE, rest)
+    if level.op != "const" or wave.op != "tanh" or factor not in (level, -level):
+        return None
+    return TWO * level / (ONE + call("exp", const(-2 if factor == level else 2) * wave.args[0]))
 
 
 @lru_cache(maxsize=4096)

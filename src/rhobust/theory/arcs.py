@@ -72,7 +72,7 @@ class Section(NamedTuple):
     inner: Span | None
 
 
-@lru_cache(maxsize=1 << 12)
+@lru_cache(maxsize=1 << 9)
 def section(arc: Arc, side: Side) -> Section | None:
     """The part of an arc on a side, or None if it is proved to have none."""
     whole = (arc.start, arc.stop)

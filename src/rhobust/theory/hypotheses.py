@@ -172,7 +172,22 @@ class GeneralizedLinear(Hypotheses):
         places = dict.fromkeys(
             [*(turn for turn in self.turns(radius, supremum) if s[0] < turn < s[1]), *s[::-1]]
         )
-        return [*(self.arc(const(place), T, radius, *b) for place in places), *rows]
+        return [*(self._column(place, b, radius) for place in places), *rows]
+
+    def _column(self, s: Fraction, b: tuple[Fraction, Fraction], radius: Fraction) -> Arc:
+        """The models with one w·x. Where it can be, t is their score, so that columns share their formulas."""
+        lo, score, hi = (value(self.g.expression, s + move).rational for move in (-radius, 0, radius))
+        if lo is None or score is None or hi is None:
+            return self.arc(const(s), T, radius, *b)
+        return Arc(
+            const(s),
+            T - const(score),
+            T + const(lo - score),
+            T,
+            T + const(hi - score),
+            score + b[0],
+            score + b[1],
+        )
 
     def turns(self, radius: Fraction, supremum: bool) -> list[Fraction]:
         """The s at which hi − lo stops falling or, for a plain loss, at which f(x) − lo or hi − f(x) turns."""

@@ -59,7 +59,7 @@ def _applied(op: str, a: Form, b: Form) -> Form:
     return result
 
 
-@lru_cache(maxsize=1 << 14)
+@lru_cache(maxsize=1 << 11)
 def value(f: Expr, t: Fraction = Fraction(0)) -> Form:
     """f(t), exactly."""
     if not f.args:
@@ -72,7 +72,7 @@ def value(f: Expr, t: Fraction = Fraction(0)) -> Form:
     return _applied(f.op, a, b)
 
 
-@lru_cache(maxsize=1 << 12)
+@lru_cache(maxsize=1 << 9)
 def pieces(f: Expr, start: Point, stop: Point) -> list[Piece]:
     """``f`` between start and stop. It is proved to be defined there, and so it is continuous."""
     if not f.varies or f.op == "t":
@@ -236,7 +236,7 @@ class Curve:
         return number(Fraction(lowest))
 
 
-curve = lru_cache(maxsize=1 << 12)(Curve)
+curve = lru_cache(maxsize=1 << 8)(Curve)
 
 
 @lru_cache(maxsize=256)

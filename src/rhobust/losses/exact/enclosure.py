@@ -31,6 +31,8 @@ DIGITS = (40, 400)
 LARGEST_LOG = 709.0
 #: Below this logarithm of |x|, the functions log(1 + x), atan x and sin x equal x to twelve digits.
 TINY_LOG = -30.0
+#: Bounds whose logarithms are closer than this are not worth narrowing by a look at the slope.
+WIDE_LOG = 20.0
 #: The exponential of a greater number has an exponent too long to compute.
 LARGEST_EXPONENT = 1e300
 
@@ -141,7 +143,7 @@ def _product(term: _Term, ranges: dict[Atom, Range]) -> Range:
     return _padded(sign, low, high, strict, error)
 
 
-@lru_cache(maxsize=1 << 12)
+@lru_cache(maxsize=1 << 9)
 def _terms(form: Form) -> tuple[list[_Term], list[Monomial]]:
     """The form's terms. Those that differ only by a constant factor are joined, since they may cancel."""
     if not form.varies:
@@ -155,7 +157,7 @@ def _terms(form: Form) -> tuple[list[_Term], list[Monomial]]:
     )
 
 
-@lru_cache(maxsize=1 << 12)
+@lru_cache(maxsize=1 << 9)
 def _ratios(form: Form, reference: int) -> list[tuple[_Term, Monomial]]:
     """Each term over the monomial of one of them. What they share then cancels before it is bounded."""
     terms, monomials = _terms(form)
@@ -174,7 +176,7 @@ def _ratio_range(term: _Term, monomial: Monomial, ranges: dict[Atom, Range], box
     rough = _product(term, ranges)
     exponentials = sum(atom.kind is Kind.EXP for atom, _ in monomial)
     contested = exponentials > 1 or (len(monomial) > 1 and math.isinf(box[1] - box[0]))
-    if not (contested and rough.strict and rough.high - rough.low > 1):
+    if not (contested and rough.strict and rough.high - rough.low > WIDE_LOG):
         return rough
     growth = enclose(_log_slope(monomial), box, by_ratios=False)
     if not growth.strict:
@@ -188,7 +190,7 @@ def _ratio_range(term: _Term, monomial: Monomial, ranges: dict[Atom, Range], box
     return rough._replace(low=max(rough.low, small.low), high=min(rough.high, large.high))
 
 
-@lru_cache(maxsize=1 << 12)
+@lru_cache(maxsize=1 << 9)
 def _log_slope(monomial: Monomial) -> Form:
     rate = total(Form({frozenset({(atom, -1)}): power}) * atom.slope for atom, power in monomial)
     return opened(rate)
@@ -223,7 +225,7 @@ def _typical_log(term: _Term, ranges: dict[Atom, Range], box: Box) -> float:
     return size
 
 
-@lru_cache(maxsize=1 << 14)
+@lru_cache(maxsize=1 << 11)
 def _atom_range(atom: Atom, box: Box) -> Range:
     match atom.kind:
         case Kind.T:
@@ -277,7 +279,7 @@ def _log_erfc(u: float) -> Box:
     return (leading - 1 / (u * u)) * (1 + ROUNDING), max(leading * (1 - ROUNDING), -LARGEST_EXPONENT)
 
 
-@lru_cache(maxsize=1 << 14)
+@lru_cache(maxsize=1 << 11)
 def constant_range(form: Form) -> Range:
     """Close bounds on a form without t. More digits are used where its terms cancel."""
     rough = enclose(form)
@@ -358,7 +360,7 @@ def _interval(form: Form, digits: int) -> "ivmpf":
     return result
 
 
-@lru_cache(maxsize=1 << 12)
+@lru_cache(maxsize=1 << 9)
 def _atom_interval(atom: Atom, power: Rational, digits: int) -> "ivmpf":
     context, u = _context(digits), _interval(atom.argument, digits)
     exponent = context.mpf(power.numerator) / power.denominator

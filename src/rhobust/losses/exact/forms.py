@@ -24,7 +24,7 @@ class Unsettled(ArithmeticError):
     """A step of a proof that could not be completed. The message says which."""
 
 
-@lru_cache(maxsize=1 << 14)
+@lru_cache(maxsize=1 << 11)
 def exact(number: float) -> Fraction:
     """The simple fraction that a float stands for: 0.1 is 1/10, and 0.333… is 1/3."""
     written = Fraction(repr(float(number)))
@@ -172,7 +172,7 @@ def atom_form(kind: Kind, argument: Form, power: Rational = 1) -> Form:
     return Form({frozenset({(_atom(kind, argument), power)}): 1})
 
 
-_atom = lru_cache(maxsize=1 << 14)(Atom)
+_atom = lru_cache(maxsize=1 << 11)(Atom)
 ZERO, ONE = number(0), number(1)
 T, PI = atom_form(Kind.T, ZERO), atom_form(Kind.PI, ZERO)
 
@@ -257,7 +257,7 @@ FUNCTIONS: dict[Kind, Callable[[Form], Form]] = {
 }
 
 
-@lru_cache(maxsize=1 << 12)
+@lru_cache(maxsize=1 << 9)
 def substituted(form: Form, t: Form) -> Form:
     """``form`` with another form in the place of t."""
     values = {
@@ -275,7 +275,7 @@ def substituted(form: Form, t: Form) -> Form:
     return total(terms)
 
 
-@lru_cache(maxsize=1 << 12)
+@lru_cache(maxsize=1 << 9)
 def factored(form: Form, expand_affine: bool = True) -> tuple[Monomial, Form]:
     """``form`` as a monomial times a sum that has no denominators and whose brackets are multiplied out."""
     outside = UNIT
@@ -312,6 +312,6 @@ def _expanded(monomial: Monomial, coefficient: Rational, expand_affine: bool) ->
     return result
 
 
-@lru_cache(maxsize=1 << 10)
+@lru_cache(maxsize=1 << 8)
 def _multiplied_out(form: Form, power: int) -> Form:
     return form if power == 1 else _multiplied_out(form, power - 1) * form

@@ -74,7 +74,7 @@ def plain_point(start: Point, stop: Point) -> Fraction:
     return point if start < point < stop else Fraction(start + stop) / 2
 
 
-@lru_cache(maxsize=1 << 12)
+@lru_cache(maxsize=1 << 9)
 def signs(form: Form, start: Point, stop: Point) -> list[Stretch]:
     """The signs of a form that is defined for start < t < stop. It can be 0 only where a stretch says so or ends."""
     if not form.varies:

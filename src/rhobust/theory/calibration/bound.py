@@ -16,7 +16,6 @@ from rhobust._utils.errors import InputError
 from rhobust.losses import Loss
 from rhobust.losses.exact.enclosure import fractions_around
 from rhobust.losses.exact.forms import Unsettled, exact
-from rhobust.losses.exact.signs import plain_point
 from rhobust.theory.arcs import Side
 from rhobust.theory.calibration.landscape import HALF, Landscape, Model, least
 from rhobust.theory.calibration.proof import ONE, Cell, Proof
@@ -153,14 +152,9 @@ class _Envelope:
 
     def _halves(self, proof: Proof, cell: Cell, attained: list[Point]) -> list[Cell]:
         """Cut across ‖x‖ if most of the shortfall goes when ‖x‖ is held at either end, and otherwise across η."""
-        held = max(
-            _shortfall(self.points(proof, cell._replace(near=end, far=end)), attained) for end in cell[:2]
-        )
-        if held < _shortfall(self.points(proof, cell), attained) / 2 or cell.light == cell.heavy:
-            between = plain_point(cell.near, cell.far)
-            return [cell._replace(far=between), cell._replace(near=between)]
-        middle = plain_point(cell.light, cell.heavy)
-        return [cell._replace(heavy=middle), cell._replace(light=middle)]
+        held = max(_shortfall(self.points(proof, end), attained) for end in cell.ends)
+        too_wide = held < _shortfall(self.points(proof, cell), attained) / 2
+        return cell.by_norm() if too_wide or cell.light == cell.heavy else cell.by_weight()
 
     def _attained(self, proof: Proof, cell: Cell) -> list[Point]:
         corners = (Cell(x_norm, x_norm, weight, weight) for x_norm in cell[:2] for weight in cell[2:])

@@ -12,6 +12,7 @@ from collections.abc import Generator, Iterator
 from dataclasses import dataclass
 from fractions import Fraction
 from functools import cached_property
+from itertools import pairwise
 from typing import NamedTuple
 
 from rhobust.losses.exact.curve import curve, value
@@ -46,6 +47,19 @@ class Cell(NamedTuple):
     far: Fraction
     light: Fraction
     heavy: Fraction
+
+    @property
+    def ends(self) -> list["Cell"]:
+        """The cell with ‖x‖ held at each end of its range."""
+        return [self._replace(near=x_norm, far=x_norm) for x_norm in (self.near, self.far)]
+
+    def by_norm(self) -> list["Cell"]:
+        between = plain_point(self.near, self.far)
+        return [self._replace(far=between), self._replace(near=between)]
+
+    def by_weight(self) -> list["Cell"]:
+        between = plain_point(self.light, self.heavy)
+        return [self._replace(heavy=between), self._replace(light=between)]
 
 
 def suspects(land: Landscape) -> Iterator[Suspect]:
@@ -106,7 +120,7 @@ class Proof:
         if threshold := self.threshold(self.good):
             near, begun = yield from self.past_threshold(*threshold)
         weights = sorted({self.lightest, HALF if self.contested else ONE, ONE})
-        yield from self.cover([Cell(near, far, *ends) for ends in zip(weights, weights[1:], strict=False)])
+        yield from self.cover([Cell(near, far, *ends) for ends in pairwise(weights)])
         if not begun:
             raise Unsettled("the inputs that are only just beyond the attacker's reach could not be settled")
 
@@ -116,25 +130,30 @@ class Proof:
             if not waiting:
                 return
             cell = waiting.popleft()
-            if self.wins(Model(self.extreme, cell.near), cell, self.land.arcs(cell.far)):
+            if self.extreme_wins(cell):
+                continue
+            if cell.near < cell.far and all(map(self.extreme_wins, cell.ends)):
+                waiting += cell.by_norm()  # the cell was only too wide
                 continue
             yield Suspect(cell.far, HALF)  # most failures show here, and it is cheaper than other champions
             if self.settles(cell):
                 continue
-            middle = plain_point(cell.light, cell.heavy)
-            for x_norm in (cell.far, cell.near):
-                yield from (Suspect(x_norm, self.eta(weight)) for weight in (cell.light, cell.heavy, middle))
-            if cell.near < cell.far and any(
-                self.settles(cell._replace(near=end, far=end)) for end in cell[:2]
-            ):
-                between = plain_point(cell.near, cell.far)
-                waiting += [cell._replace(far=between), cell._replace(near=between)]
-            else:
-                waiting += [cell._replace(heavy=middle), cell._replace(light=middle)]
+            weights = (cell.light, cell.heavy, plain_point(cell.light, cell.heavy))
+            yield from (
+                Suspect(x_norm, self.eta(weight)) for x_norm in (cell.far, cell.near) for weight in weights
+            )
+            waiting += (
+                cell.by_norm()
+                if cell.near < cell.far and any(map(self.settles, cell.ends))
+                else cell.by_weight()
+            )
         if waiting:
             raise Unsettled(
                 "the best good model and the best bad one are too close for the bounds to part them"
             )
+
+    def extreme_wins(self, cell: Cell) -> bool:
+        return self.wins(Model(self.extreme, cell.near), cell, self.land.arcs(cell.far))
 
     def settles(self, cell: Cell) -> bool:
         return any(self.wins(model, cell, self.land.arcs(cell.far)) for model in self.champions(cell))
@@ -201,21 +220,16 @@ class Proof:
             first.sign == -1 or (first.sign == 0 and not weight)
             for first, weight in zip(firsts, weights, strict=True)
         )
-        stop = handover = Fraction(min(first.stop for first in firsts))
-        for attempt in range(MOST_APPROACHES):
+        stops = [Fraction(min(first.stop for first in firsts))]
+        while len(stops) < MOST_APPROACHES:
+            stops.append(plain_point(start + (stops[-1] - start) / 5, start + (stops[-1] - start) / 3))
+        for stop in stops[:MOST_LOCAL_TRIES] if falls else ():
             cell = Cell(start, stop, *weights)
-            if (
-                falls
-                and attempt < MOST_LOCAL_TRIES
-                and stop > beyond
-                and self.is_exact(cell)
-                and self.corner_wins(corner, cell)
-            ):
+            if stop > beyond and self.is_exact(cell) and self.corner_wins(corner, cell):
                 return stop, True
+        for stop in stops:
             yield from (Suspect(stop, self.eta(weight)) for weight in dict.fromkeys((HALF, *weights)))
-            handover = stop if attempt < MOST_LOCAL_TRIES else handover
-            stop = plain_point(start + (stop - start) / 5, start + (stop - start) / 3)
-        return max(handover, beyond), False
+        return max(stops[MOST_LOCAL_TRIES], beyond), False
 
     def is_exact(self, cell: Cell) -> bool:
         """Whether no irrational peak of the loss decides the extreme model's losses on a cell."""

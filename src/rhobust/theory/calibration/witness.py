@@ -149,8 +149,10 @@ def _tilted(land: Landscape, x_norm: Fraction, eta: Fraction) -> Witness | None:
             certain = Fraction(good is Side.POSITIVE)
             decimals = _decimals(lead, land.risk(model, certain) - land.phi.least.bound)
             tilted = eta + Fraction(int(good), 10**decimals)
-            found = witness_at(land, x_norm, tilted) if decimals <= FEW_DECIMALS else None
-            return found or _described(land, x_norm, tilted, model, good.adversarial_risk(tilted))
+            if decimals <= FEW_DECIMALS:  # the tilt may have moved the best of the bad models
+                model = land.best(_good_and_bad(land, x_norm, tilted)[1], tilted) or model
+            if model.side is not good:
+                return _described(land, x_norm, tilted, model, good.adversarial_risk(tilted))
     return None
 
 
