@@ -6,7 +6,7 @@ import numpy as np
 
 from rhobust._utils.arrays import Array, Matrix
 from rhobust.models.trees.model import TreeEnsemble
-from rhobust.models.trees.verifier.layout import SLACK, Layout
+from rhobust.models.trees.verifier.layout import SLACK, Forest, Layout
 from rhobust.models.trees.verifier.moves import Mode, Moves
 from rhobust.models.trees.verifier.search import decide
 from rhobust.models.trees.verifier.variables import on_variables
@@ -59,14 +59,13 @@ class Problem:
         self.layout = Layout(restated, self.moves)
 
     def decide(self, batch: Batch, work: int) -> Verdicts:
-        """Search each row for about ``work`` steps against each rival."""
+        """Search each row for about ``work`` steps."""
         forest, space, radii = self.layout.forest, self.layout.space(), batch.strengths[:, 0].copy()
         ranges = self.moves.ranges(batch.X, radii)
         budgets = self.moves.budgets(batch.strengths) * (1 + SLACK)
         bounds, picks = np.empty((len(radii), 2)), np.empty((*ranges.shape[:2], 2), np.int32)
-        writable = type(forest)(
-            *(np.require(array, requirements=["C", "W"]) for array in forest)
-        )  # joblib maps memory
+        # Arrays that joblib has mapped into memory are read-only, for which Numba would compile again.
+        writable = Forest(*(np.require(array, requirements=["C", "W"]) for array in forest))
         decide(writable, space, ranges, radii, budgets, np.array(batch.rankings), work, bounds, picks)
         lower, upper = bounds.T / forest.rules["divisor"]
         broken = upper == -np.inf
@@ -80,9 +79,8 @@ class Problem:
         their cells, so that they still mislead after being rounded for a file.
         """
         moves, modes = self.moves, picks[..., 0]
-        start, low, high = np.moveaxis(
-            np.take_along_axis(ranges, modes[..., None, None], axis=2)[:, :, 0], -1, 0
-        )
+        picked = np.take_along_axis(ranges, modes[..., None, None], axis=2)[:, :, 0]
+        start, low, high = np.moveaxis(picked, -1, 0)
         cells = self.layout.forest.cells[self.layout.variables["first_cell"] + picks[..., 1]]
         low, high = np.maximum(low, cells["low"]), np.minimum(high, cells["high"])
         nearest = np.where(moves.is_number | np.isnan(start), np.minimum(np.maximum(start, low), high), high)

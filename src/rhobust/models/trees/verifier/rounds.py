@@ -1,7 +1,7 @@
 """Sharing out the search: every open row gets the same work, and those still open get more in the next round."""
 
 import time
-from collections.abc import Iterator
+from collections.abc import Iterable
 from itertools import takewhile
 
 import numpy as np
@@ -24,6 +24,8 @@ DEFAULT_WORK, ROW_WORK = 1 << 30, 1 << 19
 _BATCH_WORK, _TIMED_BATCH_WORK = 1 << 28, 1 << 22
 #: Progress is not worth showing unless the work could be this much.
 _VISIBLE_WORK = 1 << 29
+#: More than any machine will do, and still an int64.
+_ENDLESS_WORK = 1 << 60
 
 
 def default_work(rows: int) -> int:
@@ -60,7 +62,7 @@ class Rounds:
             before = self.work
             self._round(rows, work)
             rows = rows[(self.lower[rows] <= 0) & ~self.broken[rows]]
-            exhausted = self.work - before < work  # no row ran out of work, so more would not help
+            exhausted = 2 * (self.work - before) < work  # no row ran out of work, so more would not help
             affordable = self._affordable(len(rows), time.monotonic() - started)
             if exhausted or affordable < 2 * work:
                 break
@@ -71,10 +73,8 @@ class Rounds:
         """How much work is left for each open row, at the pace so far."""
         if self.effort.deadline is None:
             return (self.allowance - self.work) // max(rows, 1)
-        pace = self.work / max(seconds, 1e-3)
-        return int(
-            min(pace * self.effort.seconds_left / max(rows, effective_n_jobs(self.effort.n_jobs)), 2**60)
-        )
+        left = min(self.work / max(seconds, 1e-3) * self.effort.seconds_left, _ENDLESS_WORK)
+        return int(left) // max(rows, effective_n_jobs(self.effort.n_jobs))
 
     def _round(self, rows: Array, work: int) -> None:
         cells = 3 * self.problem.moves.modes * max(len(self.problem.moves.scale), 1)
@@ -94,11 +94,9 @@ class Rounds:
         rows, console = sum(map(len, parts)), Console(stderr=True)
         shown = console.is_terminal and rows * work >= _VISIBLE_WORK
         shown = shown if self.effort.progress is None else self.effort.progress
-        queue: Iterator[Array] = iter(parts)
+        queue: Iterable[Array] = parts
         if shown:
-            queue = iter(
-                track(parts, f"Verifying {rows:,} rows", console=console, transient=console.is_terminal)
-            )
+            queue = track(parts, f"Verifying {rows:,} rows", console=console, transient=console.is_terminal)
         in_time = takewhile(lambda _: self.effort.seconds_left > 0, queue)
         workers = Parallel(self.effort.n_jobs, prefer="threads", pre_dispatch="n_jobs", batch_size=1)
         return workers(delayed(self.problem.decide)(self.batch.take(part), work) for part in in_time)
