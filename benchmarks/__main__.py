@@ -32,7 +32,7 @@ BENCHMARKS = {
         *(attacks.masked_gradients, attacks.black_box),
         *(verification.vnncomp, verification.vnncomp_resnet, verification.time_limits),
         *(decisions.false_alarms, decisions.auto, decisions.wild_files),
-        trees.tree_verification,
+        *(trees.tree_verification, trees.tree_compilation),
         theory.verdicts,
         encoding.many_categories,
         *(boosting.boosted_tables, boosting.boosted_tables_l2, boosting.boosted_mnist),

@@ -1,5 +1,9 @@
 """Exact verification of XGBoost models, beside Veritas (Devos, Meert and Davis, ICML 2021)."""
 
+import os
+import subprocess
+import sys
+import tempfile
 from functools import partial
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -109,3 +113,28 @@ def tree_verification(folder: Path) -> pd.DataFrame:
                 searches[f"{name}: radius {radius}"] = own, peer, f"{ours}; Veritas {theirs}"
     total = *(sum(line[side] for line in searches.values()) for side in (0, 1)), ""
     return peers.speed_table(searches | {"all five searches": total} | readings)
+
+
+_FIRST_USE = """
+import time
+import numpy as np
+from rhobust import RobustBoostingClassifier, Threat, evaluate
+
+X = np.random.default_rng(0).random((200, 3))
+y = X[:, 0] > X[:, 1]
+start = time.perf_counter()
+model = RobustBoostingClassifier(Threat(0.05), max_iter=5).fit(X, y)
+middle = time.perf_counter()
+evaluate(model, X, y)
+print(middle - start, time.perf_counter() - middle)
+"""
+
+
+def tree_compilation(folder: Path) -> pd.DataFrame:
+    """Seconds for a tiny fit and evaluation in a new process: with Numba's cache empty, and then again."""
+    with tempfile.TemporaryDirectory() as cache:
+        command, environment = [sys.executable, "-c", _FIRST_USE], os.environ | {"NUMBA_CACHE_DIR": cache}
+        outputs = [subprocess.check_output(command, env=environment, text=True) for _ in range(2)]
+    seconds = [[float(word) for word in output.split()] for output in outputs]
+    frame = pd.DataFrame(seconds, ["first use", "later"], ["booster, s", "verifier, s"])
+    return frame.assign(**{"both, s": frame.sum(axis=1)}).round(1)
