@@ -28,9 +28,11 @@ _FOCUS, _FEW_ROWS = 0.6, 32
 #: Steps of random search in a round, and candidates in a step. More at once would waste queries, and fewer
 #: would waste calls.
 _STEPS, _CANDIDATES = 12, 8
-#: A row's scores are flat if more than this share of random changes leave them as they are, and say nothing
-#: at all above the second share.
-_FLAT, _MUTE = 0.5, 0.99
+#: A row's scores have flat stretches if more than this share of random changes leave them as they are. In a cube
+#: the share is higher, since many a change there picks the corner that the row is already in.
+_FLAT_IN_BALL, _FLAT_IN_CUBE = 0.1, 0.5
+#: Above this share the scores say nothing at all, and no gradient is estimated.
+_MUTE = 0.99
 #: A row starts afresh after this many rounds without progress.
 _PATIENCE = 1
 
@@ -80,6 +82,7 @@ def _run_rounds(search: Search, rounds: int, shape: tuple[int, ...] | None) -> N
     mutation = Mutation(search, ranking, shape)
     boundary = BoundaryWalk(search, mutation)
     ties, stalls = np.zeros((2, len(search.labels)))
+    flat = _FLAT_IN_CUBE if search.space.p == math.inf else _FLAT_IN_BALL
     for turn in range(rounds):
         rows = _most_hopeful(search, boundary, _FOCUS ** (turn % _ROUNDS))
         if not len(rows) or search.out_of_time:
@@ -95,7 +98,7 @@ def _run_rounds(search: Search, rounds: int, shape: tuple[int, ...] | None) -> N
         imitate(search, np.flatnonzero(search.open))
         ties[rows] = random_search(search, rows, mutation, _STEPS, _CANDIDATES)[rows]
         if continuous:
-            boundary.advance(rows[ties[rows] > _FLAT], _STEPS, _CANDIDATES)
+            boundary.advance(rows[ties[rows] > flat], _STEPS, _CANDIDATES)
         stalls[rows] = np.where(search.level < before, 0, stalls + 1)[rows]
     imitate(search, np.flatnonzero(search.open))
 
@@ -104,8 +107,8 @@ def _most_hopeful(search: Search, boundary: BoundaryWalk, share: float) -> Array
     """The given share of the open rows: those of least margin, and those nearest to a wrong input."""
     rows = search.random.permutation(np.flatnonzero(search.open))
     count = max(_FEW_ROWS, math.ceil(share * len(rows)))
-    by_margin = rows[np.lexsort((boundary.size[rows], search.upper[rows]))][:count]
-    by_distance = rows[np.lexsort((search.upper[rows], boundary.size[rows]))][:count]
+    by_margin = rows[np.lexsort((boundary.shortest[rows], search.upper[rows]))][:count]
+    by_distance = rows[np.lexsort((search.upper[rows], boundary.shortest[rows]))][:count]
     return np.union1d(by_margin, by_distance)
 
 

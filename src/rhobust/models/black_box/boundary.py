@@ -18,10 +18,18 @@ _FIRST_SIZES = np.geomspace(1.5, 50, NEIGHBOURS)[:, None]
 _BISECTIONS = 8
 #: Probes for one normal, and their distance from the boundary as a share of the move's length.
 _PROBES, _PROBE_DISTANCE = 48, 0.1
+#: The weight that earlier estimates of a normal keep, since the boundary bends little from round to round.
+_MEMORY = 0.7
 #: The shares of its length to which a move along a normal is cut.
 _CUTS = np.array([0.99, 0.9, 0.7, 0.4])[:, None]
 #: A random neighbour is up to this much shorter, though mostly far less.
 _MOST_SHRINKING = 0.3
+#: Trimming tries each of a move's largest changes at these shares of itself, which ends near a tree's threshold.
+_TRIMMED, _TRIMS = 12, (0.0, 0.5, 0.75, 0.9, 0.97)
+#: A walk that a round has not cut below this share of its length starts afresh.
+_STUCK = 0.95
+#: It then chooses among so many of the starts.
+_RESTARTS = 3
 
 
 class BoundaryWalk:
@@ -29,17 +37,21 @@ class BoundaryWalk:
 
     Attributes:
         size: its length in radii, or inf.
+        shortest: the least size of this walk and of the earlier ones.
     """
 
     def __init__(self, search: Search, mutation: Mutation) -> None:
         self._search, self._space, self._mutation = search, search.space, mutation
         self._far, self.size = search.space.still(), np.full(len(search.labels), np.inf)
+        self.shortest, self._stuck = self.size.copy(), np.zeros(len(search.labels), dtype=bool)
         self._normals = np.zeros_like(self._far.delta)
         self._rivals = np.zeros(len(search.labels), dtype=int)
 
     def advance(self, rows: Array, steps: int, candidates: int) -> None:
-        """One round: new starts, a step along the normal, and ``steps`` of random search."""
-        search = self._search
+        """One round: new starts, a step along the normal, ``steps`` of random search, and trimming."""
+        search, stuck = self._search, rows[self._stuck[rows]]
+        self.size[stuck], self._normals[stuck] = np.inf, 0
+        before = self.size.copy()
         for part in search.parts(rows, 2 * NEIGHBOURS):
             self._start(part)
         rows = rows[np.isfinite(self.size[rows]) & (self.size[rows] > 0)]
@@ -55,6 +67,19 @@ class BoundaryWalk:
                 shrinking = _MOST_SHRINKING * search.random.random((len(part), candidates, 1)) ** 3
                 size = np.maximum(self.size[part, None, None] * (1 - shrinking), 1)
                 self._try(part, self._mutation(part, self._far.take(part), size))
+        for share in _TRIMS if self._space.p < np.inf else ():
+            for part in search.parts(rows, _TRIMMED):
+                self._trim(part, share)
+        self._stuck[rows] = self.size[rows] > _STUCK * before[rows]
+        self.shortest = np.minimum(self.shortest, self.size)
+
+    def _trim(self, rows: Array, share: float) -> None:
+        """Cut each large change by itself to a share, and then ever more of those that could be cut together."""
+        far = self._far.take(rows)
+        largest = np.argsort(-abs(far.delta[:, 0]), axis=1)[:, :_TRIMMED]
+        cuts = (share - 1) * far.delta * (largest[..., None] == np.arange(far.delta.shape[2]))
+        harmless = self._try(rows, Moves(far.delta + cuts, far.edits))
+        self._try(rows, Moves(far.delta + np.cumsum(cuts * harmless[..., None], axis=1), far.edits))
 
     def _try(self, rows: Array, moves: Moves) -> Array:
         """Keep each row's shortest wrong move, offer it if it is allowed, and flag the wrong ones."""
@@ -78,6 +103,12 @@ class BoundaryWalk:
         delta, size = np.concatenate(starts, axis=1), self.size[rows, None, None]
         known = np.isfinite(self.size[rows])  # only a shorter move is of use to these
         delta[known] = self._space.fitted(rows[known], delta[known], np.maximum(size[known], 1))
+        # A stuck row gets only a few of the starts, since the shortest would lead to the same place again.
+        stuck, count = self._stuck[rows], delta.shape[1]
+        few = (
+            self._search.random.integers(count, size=(stuck.sum(), 1)) + np.arange(count) % _RESTARTS
+        ) % count
+        delta[stuck] = np.take_along_axis(delta[stuck], few[..., None], axis=1)
         self._try(rows, Moves(delta, self._search.here.edits[rows]))
 
     def _bisect(self, rows: Array) -> None:
@@ -94,7 +125,7 @@ class BoundaryWalk:
         delta = self._space.boxed(rows, far.delta + spread * noise)
         wrong = self._search.probe(rows, Moves(delta, far.edits)).min(axis=2, keepdims=True) <= 0
         estimate = ((wrong - wrong.mean(axis=1, keepdims=True)) * noise).sum(axis=1, keepdims=True)
-        self._normals[rows] = 0.7 * self._normals[rows] + estimate
+        self._normals[rows] = _MEMORY * self._normals[rows] + estimate
 
     def _surrogate(self) -> Array:
         """For each row, the sum of the normals between its class and its rival."""

@@ -17,6 +17,8 @@ from rhobust.models.black_box.space import Moves
 _FULL_IN_IMAGES, _FULL_IN_TABLES = 1.0, 0.7
 #: The share of the changes within a ball that take features back to where they were, and so free some radius.
 _UNDONE = 0.25
+#: The share of the neighbours that also change a flip or lie, where features move as well.
+_EDITED = 0.5
 #: The longest side of a square, as a share of the image's.
 _WIDEST_SQUARE = 0.4
 
@@ -34,8 +36,8 @@ class Mutation:
         delta = np.broadcast_to(start.delta, (*size.shape[:2], len(space.moving)))
         if len(space.moving):
             delta = space.fitted(rows, self._changed(rows, delta, size), size)
-        # Where nothing else can change, each candidate changes an edit.
-        edits = self._ranking.mutated(rows, start.edits, size.shape[1], 0.5 if len(space.moving) else 1.0)
+        share = _EDITED if len(space.moving) else 1.0
+        edits = self._ranking.mutated(rows, start.edits, size.shape[1], share)
         return Moves(delta, edits)
 
     def _changed(self, rows: Array, delta: Array, size: Array) -> Array:

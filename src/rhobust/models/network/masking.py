@@ -21,7 +21,7 @@ _CHECKED_ROWS, _DIRECTIONS = 16, 4
 #: The share of the radius over which a gradient must foretell the scores.
 _CHECKED_SHARE = 0.25
 #: A gradient is useless if its forecasts are off by more than this share of the true changes. One that is zero
-#: is off by exactly 1, and those of ordinary and robust networks by less than a half.
+#: is off by exactly 1, and that of a linear model by 0.
 _MOST_MISFIT = 0.8
 #: Two passes differ by chance if they differ by more than this share of the largest score. The order of a GPU's
 #: sums explains less.
@@ -72,24 +72,18 @@ def attack_network(
         notes.append(_RANDOM)
     fault = _gradient_fault(score, sample, labels[:_CHECKED_ROWS], opaque, random)
     if not fault:
-        return Attacked(
-            strong_attack(score, around, labels, clean, open_pairs, batch, deadline)[0], tuple(notes)
-        )
-    deltas, least = torch.zeros_like(around.x), clean.amin(dim=1)
-    if (
-        _gradient(
-            passing := straight_through(score), sample.x, torch.ones_like(clean[:_CHECKED_ROWS]).cumsum(1)
-        )
-        is not None
-    ):
+        deltas, _ = strong_attack(score, around, labels, clean, open_pairs, batch, deadline)
+        return Attacked(deltas, tuple(notes))
+    deltas, least, passing = torch.zeros_like(around.x), clean.amin(dim=1), straight_through(score)
+    if _gradient(passing, sample.x, torch.ones_like(clean[:_CHECKED_ROWS])) is not None:
         halfway = None if deadline is None else (time.monotonic() + deadline) / 2
         deltas, least = strong_attack(passing, around, labels, clean, open_pairs, batch, halfway)
     standing = ((least > 0) & open_pairs.any(dim=1)).nonzero()[:, 0]
     if len(standing):
-        rows, found = _by_scores_alone(
-            score, around.take(standing), labels[standing], clean.shape[1], deadline, shape
-        )
-        deltas[standing[rows]] = found
+        case = _as_case(around.take(standing), labels[standing], clean.shape[1])
+        rows, inputs = _by_scores_alone(score, case, Effort(deadline=deadline), shape, around.x.device)
+        moves = inputs - around.x[standing[rows]]
+        deltas[standing[rows]] = moves / around.scale.where(around.scale > 0, math.inf)
     return Attacked(deltas, (*notes, _MASKED.format(fault)))
 
 
@@ -136,25 +130,22 @@ def _gradient_fault(score: Score, sample: Neighbourhood, labels: Tensor, opaque:
     return "misleading" if misfits.median() > _MOST_MISFIT else ""
 
 
+def _as_case(around: Neighbourhood, labels: Tensor, classes: int) -> Case:
+    """Rows that may all move, in the features that the neighbourhood leaves free."""
+    free = (around.high > around.low).any(dim=0).cpu().numpy()
+    region = replace(around.region, scale=around.region.scale * free, flips=0, lies=0)
+    return Case(around.x.cpu().numpy(), labels.cpu().numpy(), region, np.ones(classes, dtype=bool))
+
+
 def _by_scores_alone(
-    score: Score,
-    around: Neighbourhood,
-    labels: Tensor,
-    classes: int,
-    deadline: float | None,
-    shape: tuple[int, ...] | None,
+    score: Score, case: Case, effort: Effort, shape: tuple[int, ...] | None, device: torch.device
 ) -> tuple[Tensor, Tensor]:
-    """The rows that the black-box attack breaks, and their δ."""
-    x, moving = around.x, (around.high > around.low).any(dim=0).cpu().numpy()
-    region = replace(around.region, scale=around.region.scale * moving, flips=0, lies=0)
+    """The rows that the black-box attack breaks, and their inputs."""
 
     def scores(rows: Array) -> Array:
         with torch.no_grad():
-            return score(torch.from_numpy(rows).to(x.device)).cpu().numpy()
+            return score(torch.from_numpy(rows).to(device)).cpu().numpy()
 
-    case = Case(x.cpu().numpy(), labels.cpu().numpy(), region, np.ones(classes, dtype=bool))
-    found = black_box_attack(scores, case, Effort(deadline=deadline), shape).found
+    found = black_box_attack(scores, case, effort, shape).found
     assert found is not None
-    rows = torch.from_numpy(found.rows).to(x.device)
-    moves = torch.from_numpy(found.inputs).to(x.device) - x[rows]
-    return rows, moves / around.scale.where(around.scale > 0, math.inf)
+    return torch.from_numpy(found.rows).to(device), torch.from_numpy(found.inputs).to(device)
