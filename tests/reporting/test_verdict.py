@@ -76,7 +76,7 @@ def test_the_first_sentence_gives_both_figures_if_columns_are_left_still():
     assert "1 of its 3 features" in result.to_dict()["threat"]["summary"]
 
     named = compare(table, y, Threat(0.05, scale="range", frozen=["late", "job"]), model="linear")
-    assert "misreported" not in named.verdict[0] and "every feature" not in repr(named)
+    assert "one lie" not in named.verdict[0] and "every feature" not in repr(named)
     assert "every feature" in repr(compare(X, y, Threat(0.1), model="linear"))
 
 

@@ -85,7 +85,7 @@ class Account:
         found = [*notes.on_findings(result.findings, controls), *result.report.margins.notes]
         if still := result.report.still_columns:
             found.append(
-                f"The threat leaves {some(still, 4)} still, and a robust model leans on such columns. Allow "
+                f"The threat does not move {some(still, 4)}, and a robust model leans on such columns. Allow "
                 f"{controls.lie} if they can be misreported, or name them in {controls.freeze} if not."
             )
         if own := result.baselines.get("own"):

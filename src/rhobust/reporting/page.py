@@ -122,5 +122,5 @@ def _tiles(account: Account) -> list[Tile]:
 
 def _effect(entry: Reliance) -> str:
     values = ("absent", "present") if entry.name.word is not None else map(amount, entry.values)
-    low, high = (f"{value}: {share:.0%}" for value, share in zip(values, entry.answered, strict=True))
-    return f"{low} → {high} judged {str(entry.label)!r}"
+    low, high = (f"{share:.0%} if {value}" for value, share in zip(values, entry.answered, strict=True))
+    return f"judged {str(entry.label)!r}: {low}, {high}"

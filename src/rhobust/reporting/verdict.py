@@ -83,8 +83,9 @@ class Verdict:
     @property
     def _if_one_lie(self) -> str:
         still = self.report.still_columns
-        which = f"one of the {len(still):,} columns" if len(still) > 1 else f"{still[0]!r}, the column"
-        return f"if {which} that the threat leaves still{'' if len(still) > 1 else ','} can be misreported"
+        if len(still) == 1:
+            return f"with one lie about {still[0]!r}, which the threat does not move"
+        return f"with one lie about any of the {len(still):,} columns that the threat does not move"
 
     def _on_all_rows(self) -> list[Sentence]:
         errors, lied = self.report.errors(), self.report.one_lie
@@ -219,15 +220,16 @@ class Verdict:
         gap = abs(round(100 * found.own, 1) - round(100 * found.rival, 1))  # as the table shows them
         points = f"{'' if found.exact else 'at least '}{gap:.1f} points" if gap else "less than 0.1 points"
         doubt = "." if found.significant else ", a gap that chance could explain."
+        useless = name == "majority" and found.own > 0
         if found.outcome == "ahead":
             return Sentence(f"Its {measure} is {points} below that of {role}{title}{doubt}")
         if found.outcome == "behind":
-            tone = Tone.BAD if found.significant else Tone.WARNING
+            tone = Tone.BAD if found.significant or useless else Tone.WARNING
             return Sentence(
                 f"It does not win here: its {measure} is {points} above that of {title}{doubt}", tone
             )
         if found.outcome == "level":
-            tone = Tone.WARNING if found.own else Tone.PLAIN
+            tone = Tone.BAD if useless else Tone.WARNING if found.own else Tone.PLAIN
             return Sentence(f"It does not win here: {title} has the same {measure}.", tone)
         return Sentence(f"It is not proved to win here: {title} may have as low a {measure}.", Tone.WARNING)
 
