@@ -79,7 +79,7 @@ def _print_models(account: Account) -> None:
         print_table(f"{title} (95% intervals in brackets)", lines)
     else:
         print_table(title, account.table(intervals=False))
-    if result.floor and result.floor.error:
+    if result.floor and round(result.floor.error, 3):
         say(f"No classifier of any kind has a robust error below {result.floor.error:.1%} on these rows.")
 
 

@@ -35,11 +35,12 @@ class Request:
     time_limit: float | None = None
     progress: bool | None = None
     n_jobs: int | None = None
+    share: float = 1.0
 
     def effort(self) -> Effort:
         """The same, with the clock started."""
         deadline = None if self.time_limit is None else time.monotonic() + self.time_limit
-        return Effort(self.attack, self.certify, deadline, self.progress, self.n_jobs)
+        return Effort(self.attack, self.certify, deadline, self.progress, self.n_jobs, self.share)
 
 
 def find_margins(subject: Subject, case: Case, request: Request) -> tuple[Case, MarginBounds]:

@@ -89,6 +89,7 @@ class Effort:
         deadline: when to stop, by ``time.monotonic``. None is a fixed and repeatable amount of work.
         progress: whether to show progress on standard error. None shows it on a terminal.
         n_jobs: how many joblib workers may share the rows.
+        share: how much of the fixed amount of work a tree search may do.
     """
 
     attack: bool = True
@@ -96,6 +97,7 @@ class Effort:
     deadline: float | None = None
     progress: bool | None = None
     n_jobs: int | None = None
+    share: float = 1.0
 
     @property
     def seconds_left(self) -> float:

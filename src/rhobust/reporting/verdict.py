@@ -134,9 +134,7 @@ class Verdict:
         found = [Sentence(first, Tone.of(worst.figure)), Sentence(overall)]
         if self.result.model is not None and errors.figure >= WORRYING:
             controls = self.controls
-            trade = (
-                f"{controls.attacker.format(label=label)} with {controls.rate}, or {controls.class_weight}"
-            )
+            trade = f"{controls.attacker.format(label=label)} and {controls.rate}, or with {controls.class_weight}"
             found.append(Sentence(f"To catch more of it at the price of more refusals, fit with {trade}."))
         return found
 

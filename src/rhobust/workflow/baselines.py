@@ -26,6 +26,8 @@ MOST_TREES = 300
 LEAST_ROUNDS = 10
 #: It is fitted on a sample of this many rows at most, by when its 100 rounds gain little from more.
 BOOSTING_ROWS = 200_000
+#: Convex training costs with the square of the classes. With more than this many, it too gets a sample.
+MANY_CLASSES, CONVEX_ROWS = 10, 4000
 
 
 def baseline_fitters(
@@ -78,13 +80,8 @@ def logistic_regression(X: Matrix, y: Array, weights: Array) -> LogisticRegressi
 
 def boosting(X: Matrix, y: Array, weights: Array, random_state: int) -> Any:
     """scikit-learn's gradient boosting: the histogram kind, or for sparse rows the kind that takes them."""
-    classes, firsts = np.unique(y, return_index=True)
-    if len(y) > BOOSTING_ROWS:
-        rows = np.union1d(
-            firsts, np.random.default_rng(random_state).choice(len(y), BOOSTING_ROWS, replace=False)
-        )
-        X, y, weights = X[rows], y[rows], weights[rows]
-    rounds = int(np.clip(MOST_TREES // len(classes), LEAST_ROUNDS, 100))
+    X, y, weights = _sample(X, y, weights, BOOSTING_ROWS, random_state)
+    rounds = int(np.clip(MOST_TREES // len(np.unique(y)), LEAST_ROUNDS, 100))
     if is_sparse(X):
         model = GradientBoostingClassifier(n_estimators=rounds, random_state=random_state)
     else:
@@ -110,8 +107,18 @@ def heaviest_class(width: int, y: Array, weights: Array) -> LogisticRegression:
     return model
 
 
+def _sample(X: Matrix, y: Array, weights: Array, most: int, seed: int) -> tuple[Matrix, Array, Array]:
+    """About ``most`` of the rows, with every class among them."""
+    if len(y) <= most:
+        return X, y, weights
+    firsts = np.unique(y, return_index=True)[1]
+    rows = np.union1d(firsts, np.random.default_rng(seed).choice(len(y), most, replace=False))
+    return X[rows], y[rows], weights[rows]
+
+
 def _convex(like: Any, X: Matrix, y: Array) -> Any:
     """Ordinary adversarial training of a linear model, under the same threat."""
+    X, y, _ = _sample(X, y, np.ones(len(y)), CONVEX_ROWS if len(like.classes_) > MANY_CLASSES else len(y), 0)
     settings = {"class_weight": like.class_weight, "random_state": like.random_state}
     return family("linear").estimator_class()(like.threat_, loss=Logistic(), **settings).fit(X, y)
 

@@ -27,6 +27,10 @@ from rhobust.workflow.judging import attacking_classes, class_names, honest_alar
 from rhobust.workflow.partition import Partition, partition
 from rhobust.workflow.split import take
 
+#: Ordinary trees are far harder to decide than robust ones. Beyond this many rows, a baseline's search does not
+#: grow, and the table shows what it leaves open as a range.
+FULLY_SEARCHED_ROWS = 1000
+
 
 def compare(
     X: Rows,
@@ -99,9 +103,10 @@ def compare(
             judge, X=rows.X_test, y=rows.y_test, threat=report.threat, rate=_matching_rate(fitted, report)
         )
         baselines = {} if own is None else {"own": judged(own, labels=own_labels)}
+        share = min(1, FULLY_SEARCHED_ROWS / len(rows.test))
         for name, fit in baseline_fitters(fitted, rows.X_train, rows.y_train, weights, seed).items():
             progress(f"Fitting the baseline '{name}'")
-            baselines[name] = judged(in_place_of(fitted, fit()))
+            baselines[name] = judged(in_place_of(fitted, fit()), share=share)
     progress("Finding the error floor")
     floor = sample_floor(report)
     final = fitted

@@ -27,6 +27,7 @@ def judge(
     rate: float | None = None,
     labels: Sequence[Any] | None = None,
     time_limit: float | None = None,
+    share: float = 1.0,
 ) -> Report:
     """The model's report.
 
@@ -34,10 +35,11 @@ def judge(
         rate: moves the threshold, so that at most this share of these honest rows is refused. That of a model
             that cannot be read stays where it is.
         labels: what a model that knows its classes only as 0, 1, … means by each. See ``class_names``.
+        share: how much of the usual search it gets.
     """
     model = as_classifier(model, X)
     threat = on_own_columns(threat, model, X)
-    if rate is None and labels is None:
+    if rate is None and labels is None and share == 1:
         return evaluate(model, X, y, threat, time_limit=time_limit, progress=False)
     no_attack = Threat(0, profile=threat.profile)
     if labels is None:
@@ -51,7 +53,7 @@ def judge(
         movers = threat.movers(at_rest.classes)[: at_rest.known_classes]
         if len(honest := honest_alarms(at_rest, movers)):
             at_rest = at_rest.shifted(offsets_for(threshold(honest, rate), movers))
-    return at_rest.under(threat, time_limit=time_limit)
+    return at_rest.under(threat, time_limit=time_limit, share=share)
 
 
 def class_names(model: Any, y: Array, given: Sequence[Any] | None = None) -> list[Any] | None:
