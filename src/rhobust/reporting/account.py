@@ -14,6 +14,7 @@ from rhobust.reporting.verdict import Sentence, Verdict
 from rhobust.reporting.words import some
 from rhobust.tabular.translation import Allowance
 from rhobust.workflow.assessment import Assessment
+from rhobust.workflow.baselines import MANY_CLASSES_ROWS, is_sampled
 from rhobust.workflow.standing import error_range
 
 TITLES = {
@@ -98,8 +99,12 @@ class Account:
     def remarks(self) -> list[str]:
         """The other notes: what was done with the data, and what was chosen."""
         result = self.result
-        choice = [notes.on_choice(result.choice)] if result.choice else []
-        return [*result.remarks, *notes.on_gaps(result.findings), *choice]
+        method = [notes.on_choice(result.choice)] if result.choice else []
+        if result.train is not None and is_sampled(result.report.known_classes, len(result.train)):
+            method.append(
+                f"With so many classes, the baselines were fitted on {MANY_CLASSES_ROWS:,} of the rows."
+            )
+        return [*result.remarks, *notes.on_gaps(result.findings), *method]
 
     @property
     def notes(self) -> list[str]:

@@ -26,8 +26,8 @@ MOST_TREES = 300
 LEAST_ROUNDS = 10
 #: It is fitted on a sample of this many rows at most, by when its 100 rounds gain little from more.
 BOOSTING_ROWS = 200_000
-#: Convex training costs with the square of the classes. With more than this many, it too gets a sample.
-MANY_CLASSES, CONVEX_ROWS = 10, 4000
+#: Every baseline costs with the number of classes. With more than this many, all are fitted on a sample.
+MANY_CLASSES, MANY_CLASSES_ROWS = 10, 5000
 
 
 def baseline_fitters(
@@ -37,6 +37,8 @@ def baseline_fitters(
     estimator = getattr(fitted, "estimator_", fitted)
     matrix = fitted.encoder_.transform(X) if isinstance(fitted, TableClassifier) else as_matrix(X)
     weights = class_weights[np.searchsorted(estimator.classes_, y)]
+    if is_sampled(len(estimator.classes_), len(y)):
+        matrix, y, weights = _sample(matrix, y, weights, MANY_CLASSES_ROWS, random_state)
     forgeable = _forgeable(estimator.threat_.region(matrix.shape[1], estimator.columns_))
     fitters = {
         "convex": lambda: _convex(estimator, matrix, y),
@@ -48,6 +50,11 @@ def baseline_fitters(
     if not (forgeable.any() and estimator.ranges_[~forgeable].any()):
         del fitters["unforgeable"]  # it would repeat "boosting" or "majority"
     return fitters
+
+
+def is_sampled(classes: int, rows: int) -> bool:
+    """Whether all baselines are fitted on a sample of the training rows."""
+    return classes > MANY_CLASSES and rows > MANY_CLASSES_ROWS
 
 
 def fitted_own(baseline: Any, X: Rows, y: Array) -> Any:
@@ -118,7 +125,6 @@ def _sample(X: Matrix, y: Array, weights: Array, most: int, seed: int) -> tuple[
 
 def _convex(like: Any, X: Matrix, y: Array) -> Any:
     """Ordinary adversarial training of a linear model, under the same threat."""
-    X, y, _ = _sample(X, y, np.ones(len(y)), CONVEX_ROWS if len(like.classes_) > MANY_CLASSES else len(y), 0)
     settings = {"class_weight": like.class_weight, "random_state": like.random_state}
     return family("linear").estimator_class()(like.threat_, loss=Logistic(), **settings).fit(X, y)
 
