@@ -112,6 +112,24 @@ def test_flips_reach_a_column_that_a_pipeline_encodes(binary):
         evaluate(model, table, y, Threat(flips=1, binary=["job"]))
 
 
+@pytest.mark.parametrize("resolved", [False, True])
+def test_flips_that_a_pipeline_cannot_take_are_refused(resolved):
+    y = np.arange(40) % 2
+    table = pd.DataFrame(
+        {"owner": np.array([None, *(y[1:] == 1)], dtype=object), "flag": np.arange(40) // 20}
+    )
+    model = make_pipeline(OneHotEncoder(), LogisticRegression()).fit(table, y)
+    with pytest.raises(InputError, match="takes these as text: 'owner'"):
+        evaluate(model, table, y, Threat(flips=1).resolve(table) if resolved else Threat(flips=1))
+
+
+def test_a_model_knows_its_columns_better_than_other_rows_do():
+    model = TableClassifier(RobustLinearClassifier(Threat(0), loss=losses.Logistic())).fit(X, Y)
+    rows, y = X[X.late < 2], Y[X.late < 2]
+    report = evaluate(model, rows, y, Threat(4).resolve(rows))
+    assert report.certified_error == error_with_budgets(model, rows, y, [4, 4, 4, 4, 0]) > report.clean_error
+
+
 def test_options_merge_into_a_saved_threat_column_by_column(run):
     run(f"{FIT} --budget income=2000 --budget savings=1500 --budget late=1 --freeze age --out model")
     model = load_model("model")

@@ -3,11 +3,15 @@
 from collections.abc import Hashable, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
+from itertools import compress
 from typing import Protocol
 
 import numpy as np
+import pandas as pd
 
 from rhobust._utils.arrays import Array, Matrix
+from rhobust._utils.spellings import two_levels
+from rhobust.tabular.encoded_threat import encoded_threat
 from rhobust.tabular.layout import Layout
 from rhobust.threat import Region, Threat
 from rhobust.threat.features import Features
@@ -176,8 +180,7 @@ def translate(
         encoded, region = informed, informed.region(raw.shape, names)
     else:
         terms = informed.terms(raw.shape, raw.names)
-        _check_statements(terms, layout)
-        encoded = _encoded_threat(_in_table(terms) if learnt and not layout.exact else terms, layout)
+        encoded = encoded_threat(_in_table(terms) if learnt and not layout.exact else terms, layout)
         region = encoded.region(layout.width, layout.encoded_names())
     assert encoded.profile is not None
     silent = (encoded.profile.kinds == Kind.CONSTANT) & (learnt is not None)
@@ -199,7 +202,8 @@ def remembering(threat: Threat, fitted: Fitted) -> Threat:
         filled_in = threat.profile is not None and "binary" in threat.profile.measured
         threat = threat.replace(profile=unmeasured, binary=None if filled_in else threat.binary)
         return threat.scaled(fitted.ranges_)
-    return threat if threat.profile else threat.replace(profile=unmeasured)
+    rests_on_its_own = threat.profile is not None and (threat.profile.measured or unmeasured is None)
+    return threat if rests_on_its_own else threat.replace(profile=unmeasured)
 
 
 def _guess(threat: Threat, rows: Matrix, layout: Layout | None, raw: Features) -> Profile:
@@ -209,8 +213,15 @@ def _guess(threat: Threat, rows: Matrix, layout: Layout | None, raw: Features) -
         return Profile(kinds, Observed([rows], raw).stand_ins(threat.missing))
     markers = layout.markers if layout.exact else {}
     gaps = {position: np.nan for position, marker in markers.items() if rows[:, [marker]].sum()}
-    numeric = [column.numeric for column in layout.columns]
-    return Profile(np.where(numeric, kinds[layout.starts[:-1]], Kind.TEXT), gaps)
+    raw_kinds = np.full(raw.count, Kind.TEXT)
+    for position, (column, start) in enumerate(zip(layout.columns, layout.starts, strict=False)):
+        varying = kinds[start : start + column.width] != Kind.CONSTANT
+        held = [value for value in compress(column.categories or (), varying) if not pd.isna(value)]
+        if column.numeric:
+            raw_kinds[position] = kinds[start]
+        elif len(held) == 2 and two_levels(held):
+            raw_kinds[position] = Kind.ZERO_ONE
+    return Profile(raw_kinds, gaps)
 
 
 def _are_pictures(rows: Matrix, raw: Features, region: Region) -> bool:
@@ -222,87 +233,3 @@ def _in_table(terms: Terms) -> Terms:
     """The radius leaves a table's 0/1 columns still, as it does yes and no, unless they are all there is."""
     assert terms.profile is not None
     return terms if terms.profile.zero_one.all() else terms.stilled(terms.profile.zero_one)
-
-
-def _check_statements(terms: Terms, layout: Layout) -> None:
-    """Refuse what a threat says of a column that is not of a kind to take it."""
-    assert terms.profile is not None
-    numeric = np.array([column.numeric for column in layout.columns])
-    single = np.array([column.single for column in layout.columns])
-    text = np.array([column.categories is not None for column in layout.columns])
-    remedy = "Text changes through lies, and yes/no columns and words also through flips."
-    terms.refuse(
-        terms.sized & ~numeric, "A budget or a scale needs numbers, but these hold text: {}. " + remedy
-    )
-    terms.refuse(
-        text & (terms.rise != terms.fall), "A direction needs numbers, but these hold text: {}. " + remedy
-    )
-    if terms.features.singles_out(terms.threat.bounds):
-        bounded = np.isfinite([terms.low, terms.high]).any(axis=0)
-        terms.refuse(bounded & ~single, "Bounds need numbers, but these hold text: {}. " + remedy)
-    flipping = terms.profile.kinds == Kind.ZERO_ONE if terms.binary is None else terms.binary
-    if terms.binary is not None or terms.threat.flips:
-        terms.refuse(
-            flipping & text & ~terms.frozen & (np.diff(layout.starts) > 1),
-            "Flips and `binary` need 0/1 columns, but the model takes these as text: {}. " + remedy,
-        )
-
-
-def _encoded_threat(terms: Terms, layout: Layout) -> Threat:
-    """The same threat on the layout's matrix."""
-    threat, starts, widths = terms.threat, layout.starts.tolist(), np.diff(layout.starts)
-    numeric = np.array([column.numeric for column in layout.columns])
-    text = np.array([column.categories is not None for column in layout.columns])
-    single = np.array([column.single for column in layout.columns])
-    bounded = numeric | (terms.features.singles_out(threat.bounds) & single)
-
-    def expand(values: Array, for_markers: float) -> Array:
-        return np.append(np.repeat(values, widths), np.full(len(layout.marked), for_markers))
-
-    def positions(flags: Array) -> list[int]:
-        return np.flatnonzero(expand(flags, False)).tolist()
-
-    def start(feature: Hashable) -> int:
-        return starts[terms.features.position(feature, "missing")]
-
-    groups = [list(range(starts[position], starts[position + 1])) for position in np.flatnonzero(text)]
-    groups += [positions(terms.features.mask(group, "categories")) for group in threat.categories]
-    missing = {starts[position]: marker for position, marker in layout.markers.items()}
-    missing |= {start(feature): start(marker) for feature, marker in (threat.missing or {}).items()}
-    sized = np.flatnonzero(terms.sized & (False if terms.binary is None else terms.binary))
-    has_radius = threat.dial == "radius"
-    return Threat(
-        terms.radius if has_radius else None,
-        threat.norm,
-        scale=expand(terms.scale * numeric, 0.0) if has_radius else None,
-        bounds=(
-            expand(np.where(bounded, terms.low, -np.inf), -np.inf),
-            expand(np.where(bounded, terms.high, np.inf), np.inf),
-        ),
-        frozen=positions(terms.frozen),
-        increase_only=positions(terms.rise & ~terms.fall),
-        decrease_only=positions(terms.fall & ~terms.rise),
-        attackers=threat.attackers,
-        budget={starts[position]: terms.radius * terms.scale[position] for position in sized} or None,
-        flips=threat.flips,
-        binary=None if terms.binary is None else positions(terms.binary & ~text),
-        lies=threat.lies,
-        categories=groups,
-        missing=missing,
-        profile=_encoded_profile(terms, layout),
-    )
-
-
-def _encoded_profile(terms: Terms, layout: Layout) -> Profile:
-    assert terms.profile is not None
-    kinds = np.full(layout.width, Kind.TEXT, dtype=np.int8)
-    gaps, had_gaps = {}, set(layout.gaps)
-    for position, column in enumerate(layout.columns):
-        start, kind = int(layout.starts[position]), terms.profile.kinds[position]
-        if column.categories is None:
-            kinds[start : start + column.width] = kind if column.numeric else min(kind, Kind.ZERO_ONE)
-        if position in layout.markers and (position in terms.profile.gaps or column.name in had_gaps):
-            gaps[start] = float(column.fill)
-        elif not np.isnan(stand_in := terms.profile.gaps.get(position, np.nan)):
-            gaps[start] = stand_in
-    return Profile(kinds, gaps, measured=("profile", *({"scale"} & set(terms.profile.measured))))
