@@ -56,4 +56,4 @@ def test_the_theorem_table_names_real_functions_and_tests():
         if line.startswith("|")
         for name in re.findall(r"`(?:\w+\.)?(\w+)`", line)
     ]
-    assert len(names) > 30 and all(f"def {name}(" in source for name in names)
+    assert len(names) > 30 and all(re.search(rf"(def|class) {name}\(", source) for name in names)

@@ -79,6 +79,12 @@ def test_known_answers(loss, text, answers, typed):
             recheck(verdict)
 
 
+def test_inner_risks():
+    assert theory.inner_risk(Hinge(), 0.1, 0.3, 0.5, 0.8) == pytest.approx(0.8 * 0.9 + 0.2 * 1.5)
+    assert theory.inner_risk(Hinge(), 0.1, 0.3, 0.5, 0.8, False) == pytest.approx(0.8 * 0.7 + 0.2 * 1.3)
+    assert theory.adversarial_inner_risk([0.1, 0, -1], [1, 1, -0.1], 0.75).tolist() == [0.25, 1, 0.75]
+
+
 def test_calibration_function():
     def delta(loss, *at):
         return theory.calibration_function(loss, LINEAR, 0.2, False, epsilon=at[0], x_norm=at[1], eta=at[2])

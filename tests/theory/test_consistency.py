@@ -206,7 +206,7 @@ def test_your_own_density():
     """w = (1, 0) is robust on both strips, and the hinge turns away from it for the sake of their length."""
 
     def strip(X):
-        return (0.25 < X[:, 0]) & (X[:, 0] < 0.375) & (X[:, 1] > -0.125)
+        return (X[:, 0] > 0.25) & (X[:, 0] < 0.375) & (X[:, 1] > -0.125)
 
     result = theory.consistency(Hinge(), LINEAR, theory.Density(strip, lambda X: strip(-X)), 0.2)
     assert (result.consistent, result.best_bracket) == (False, (0, 0))

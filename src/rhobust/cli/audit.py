@@ -20,6 +20,7 @@ _MEANING = (
     "The theory is for two classes. Calibration is needed for consistency but alone does not give it: "
     "see `rhobust consistency`."
 )
+_WHY_NO_SLOPE = "Inputs only just beyond the radius cause that: try --hypotheses bounded-linear."
 _WORDS = {True: "calibrated", False: "not calibrated", None: "undecided"}
 
 
@@ -99,7 +100,7 @@ def _bound(verdict: "Verdict", noise: float) -> tuple["ConsistencyBound | None",
     except InputError as error:
         return None, str(error)
     hint = verdict.calibrated and not bound.slope and isinstance(verdict.hypotheses, theory.Linear)
-    return bound, str(bound) + " Inputs only just beyond the radius cause that: try --hypotheses bounded-linear." * bool(hint)
+    return bound, f"{bound} {_WHY_NO_SLOPE}" if hint else str(bound)
 
 
 def _print_range(parameter: str, intervals: "Ranges") -> None:

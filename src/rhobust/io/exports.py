@@ -8,12 +8,10 @@ from rhobust._utils.errors import InputError
 
 #: Text and symbols as plain LaTeX sets them, with no package.
 _LATEX = str.maketrans(
-    {
-        **{character: f"\\{character}" for character in "&%$#_{}"},
-        **{"\\": r"\textbackslash{}", "~": r"\textasciitilde{}", "^": r"\textasciicircum{}", "[": "{[}"},
-        **{"<": "$<$", ">": "$>$", "|": "$|$", "*": "$*$", "‖": r"$\|$", "≤": r"$\le$", "·": r"$\cdot$"},
-        **{"−": "$-$", "Λ": r"$\Lambda$", "\n": " "},
-    }
+    {character: f"\\{character}" for character in "&%$#_{}"}
+    | {"\\": r"\textbackslash{}", "~": r"\textasciitilde{}", "^": r"\textasciicircum{}", "[": "{[}"}
+    | {"<": "$<$", ">": "$>$", "|": "$|$", "*": "$*$", "‖": r"$\|$", "≤": r"$\le$", "·": r"$\cdot$"}
+    | {"−": "$-$", "Λ": r"$\Lambda$", "\n": " "}
 )
 
 

@@ -65,7 +65,7 @@ class Distribution:
 def check_distribution(distribution: Distribution) -> None:
     if not isinstance(distribution, Distribution):
         raise InputError(
-            f"distribution must come from rhobust.theory, such as Segments(0.1) or Discrete(X, y), not {distribution!r}."
+            f"distribution must come from rhobust.theory, such as Discrete(X, y), not {distribution!r}."
         )
 
 

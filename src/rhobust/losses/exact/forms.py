@@ -212,7 +212,7 @@ def exp(u: Form) -> Form:
     for monomial, coefficient in u.terms.items():
         term = Form({monomial: 1})
         inverse = [atom for atom, power in monomial if atom.kind is Kind.LOG and power == 1]
-        if len(monomial) == len(inverse) == 1 and abs(coefficient) <= HIGHEST_EXPANDED_POWER:
+        if len(monomial) == len(inverse) == 1 and abs(Fraction(coefficient)) <= HIGHEST_EXPANDED_POWER:
             result *= inverse[0].argument ** coefficient
         else:
             result *= atom_form(Kind.EXP, term, coefficient)

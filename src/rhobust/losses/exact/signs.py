@@ -14,7 +14,7 @@ from rhobust.losses.exact.forms import ONE, UNIT, Form, Kind, Unsettled, factore
 #: A value of t: a fraction, or ±inf.
 Point = Fraction | float
 
-#: After this many intervals the rest of a form is left unknown. Smooth losses take under fifty.
+#: After this many intervals a form is given up. Smooth losses take under fifty.
 MOST_BOXES = 500
 #: How many derivatives are tried on an interval before it is halved. Three settle a triple root.
 MOST_DERIVATIVES = 3
@@ -129,14 +129,21 @@ def _factor_signs(form: Form, start: Point, stop: Point) -> list[list[Stretch]]:
 
 
 def _search(form: Form, start: Point, stop: Point) -> list[Stretch]:
-    """Halve the interval until the form or one of its derivatives has one sign on each part."""
+    if found := _halved(form, start, stop):
+        return found
+    raise Unsettled("the formula bends too often to be followed")
+
+
+@lru_cache(maxsize=1 << 8)
+def _halved(form: Form, start: Point, stop: Point) -> list[Stretch] | None:
+    """Halve the interval until the form or one of its derivatives has one sign on each part; None if too long."""
     ends = [start, Fraction(0), stop] if start < 0 < stop else [start, stop]
     waiting, found = deque(pairwise(ends)), []
     for _ in range(MOST_BOXES):
         if not waiting:
             break
         low, high = waiting.popleft()
-        nearest = min(abs(low), abs(high))
+        nearest = low if low >= 0 else -high
         if settled := _by_derivatives(form, low, high, MOST_DERIVATIVES if high - low < math.inf else 0):
             found += settled
         elif nearest > FARTHEST or high - low < FINEST * max(nearest, FINEST):
@@ -144,7 +151,7 @@ def _search(form: Form, start: Point, stop: Point) -> list[Stretch]:
         else:
             middle = plain_point(low, high)
             waiting += [(low, middle), (middle, high)]
-    return sorted([*found, *(Stretch(low, high, None) for low, high in waiting)], key=lambda part: part.start)
+    return None if waiting else sorted(found, key=lambda part: part.start)
 
 
 def _by_derivatives(form: Form, start: Point, stop: Point, derivatives: int) -> list[Stretch] | None:
@@ -177,7 +184,7 @@ def _with_slope(form: Form, slope: Stretch) -> list[Stretch]:
 
 def _root(form: Form, start: Fraction, stop: Fraction, first: int) -> tuple[Fraction, Fraction]:
     """Fractions around the one root between start and stop. They are equal if it is a simple fraction."""
-    width = max(ROOT_WIDTH * min(stop - start, 1), FINEST * max(abs(start), abs(stop)))
+    width = max(ROOT_WIDTH * min(float(stop - start), 1), FINEST * float(max(-start, stop)))
     guess = Fraction(_approximate_root(form, float(start), float(stop), first, width / 4))
     simple = guess.limit_denominator(SIMPLE_DENOMINATOR)
     if abs(simple - guess) < width and start < simple < stop and not sign_at(form, simple):

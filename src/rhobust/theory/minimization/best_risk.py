@@ -35,7 +35,7 @@ class _Errors(Table):
 
 
 def best_bias(margins: Array, y: Array, masses: Array, largest: float) -> tuple[Array, Array]:
-    """For each row of margins without bias: the least mass that a bias up to ``largest`` leaves wrong, and that bias."""
+    """For each row of margins without bias: the least mass that an allowed bias leaves wrong, and that bias."""
     rows = np.arange(len(margins))
     cuts = -y * margins  # a point is right if y·bias is above y·cut
     order = np.argsort(cuts, axis=1)
@@ -71,7 +71,7 @@ def _bound(plane: Plane, cells: Array) -> _Errors:
 
 
 def _first_cells(plane: Plane) -> Array:
-    """Without bias. A bounded linear model's sign does not depend on its scale, and elsewhere the greatest is likeliest."""
+    """Without bias. A bounded linear model's sign is the same at any scale; elsewhere the greatest goes first."""
     cells = plane.first_cells()
     cells[:, BIAS] = 0
     longest = cells.copy()

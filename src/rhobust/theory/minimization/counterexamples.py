@@ -63,7 +63,7 @@ def _unit_circle(angles: Array, p: float) -> Array:
 
 
 def _pairs(loss: Loss, radius: float, supremum: bool, p: float) -> Iterator[tuple[float, Discrete]]:
-    """Pairs of points labelled +1, the first on the x-axis and beyond the radius, and how clearly each may defeat the loss."""
+    """Pairs labelled +1, the first on the x-axis and beyond the radius, and how clearly each defeats the loss."""
     sizes = np.unique(np.append(radius + (1 - radius) * BEYOND, radius * np.array([0.5, 0.95])).round(9))
     w = _unit_circle(np.arange(MODELS) * 2 * np.pi / MODELS, ball.dual_exponent(p))
     directions = _unit_circle(np.linspace(0, np.pi, TURNS + 1), p)
@@ -82,7 +82,7 @@ def _pairs(loss: Loss, radius: float, supremum: bool, p: float) -> Iterator[tupl
 
 
 def _clarity(risks: Array, errors: Array) -> Array:
-    """The minimiser's lead over the robust models, times its excess error, times their width. Models are the last axis."""
+    """Along the last axis: the minimiser's lead over the robust models × its excess error × their width."""
     good = errors <= errors.min(axis=-1, keepdims=True) + 1e-9
     near_good = good | np.roll(good, 1, axis=-1) | np.roll(good, -1, axis=-1)
     lead = np.where(near_good, risks, np.inf).min(axis=-1) - risks.min(axis=-1)

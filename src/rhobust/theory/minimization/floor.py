@@ -1,4 +1,4 @@
-"""What holds for every function: bounds on the best adversarial risk, and which points are out of each other's reach."""
+"""Bounds on the best adversarial risk over all functions, and whether points are out of each other's reach."""
 
 from fractions import Fraction
 

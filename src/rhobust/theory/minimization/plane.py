@@ -190,7 +190,7 @@ class SurrogateBounds:
         ]
 
     def steepest_rise(self, cells: Array, way: int) -> int:
-        """A whole number with the sign of the fastest that the risk may rise, in any cell, as the bias moves one way."""
+        """A whole number that is above 0 if, in some cell, the risk may rise as the bias moves one way."""
         pieces = self.plane.pieces
         margin = self.plane.margins(self.plane.projection(cells), float(self.land.supremum), False).value
         rises = np.full(margin.low.shape, -math.inf, dtype=object)

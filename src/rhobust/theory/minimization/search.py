@@ -200,7 +200,7 @@ class Search:
         return None
 
     def _is_unbeaten(self, bad: Leaves, rivals: Leaves) -> bool:
-        """Whether the best centre of ``bad`` is proved as good as every model of ``rivals``, by an exact tie if need be."""
+        """Whether the best centre of ``bad`` is proved as good as every model of ``rivals``. A tie must be exact."""
         champion = bad[np.array([bad.centre_high.argmin()])]
         risk = champion.centre_high[0]
         if rivals.low.min() < risk - 10 * ROUNDING * len(self.weights) * abs(risk):
