@@ -208,6 +208,7 @@ def test_training_bounds_follow_the_live_weights(seed, method, device):
     bounds, margins = margin_bounds(live.graph(), around, y, method), rival_margins(model(x), y)
     torch.testing.assert_close(bounds, margins, atol=1e-3, rtol=0)
     gradients = (
-        torch.autograd.grad(each.amin(dim=1).sum(), list(model.parameters())) for each in (bounds, margins)
+        torch.autograd.grad(each.amin(dim=1).sum(), list(model.parameters()), materialize_grads=True)
+        for each in (bounds, margins)
     )
     torch.testing.assert_close(*gradients, atol=1e-2, rtol=0)
