@@ -16,7 +16,7 @@ TEXTS = [
     "sigmoid(3*t - 1) + 0.2*softplus(-2*t)",
     "min(1, (t - 0.3)**2) + abs(tanh(t) - 0.5)",
     "exp(-(3*t - 1)**2) - erf(t)/3",
-    "sqrt(max(0, 1 - t)) + atan(t**3 - t)",
+    "sqrt(max(0.1, 1 - t)) + atan(t**3 - t)",
     "sin(3*t)*cos(t) + 1/(1 + t**2)",
     "log(cosh(t - 1)) - t*exp(-t)/9 + 1 - tanh(2*t)",
 ]

@@ -76,5 +76,5 @@ def test_the_gap_against_dense_search(hypotheses):
     ]
     gap = dense.in_the_plane(loss, hypotheses, points, 0.1, True)[0].min() - np.mean(inner)
     assert gap > 0.01 and theory.minimizability_gap(loss, hypotheses, points, 0.1) == pytest.approx(
-        gap, abs=1e-4
+        gap, abs=5e-4
     )

@@ -96,6 +96,12 @@ def test_a_tie_along_the_bias_is_proved():
     assert consistency(Ramp(-0.1), hypotheses, Discrete(X, [1, -1, 1, -1, -1]), 0.05).consistent is False
 
 
+def test_weight_on_an_unused_column_counts():
+    """w = (1, 0, 9) is a minimiser too, and is not robust."""
+    points = Discrete([[0.5, 0, 0], [0.9, 0.01, 0]], [1, 1])
+    assert consistency(RhoMargin(0.3), theory.BoundedLinear(10, 0), points, 0.1, False).consistent is not True
+
+
 def check_audit(seed):
     """A witness must be as good as every model of the grid. After a yes, no bad model may clearly beat the good."""
     random = np.random.default_rng(seed)

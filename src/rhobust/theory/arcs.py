@@ -96,7 +96,7 @@ def above_zero(f: Expr, span: Span) -> tuple[Span | None, Span | None]:
 
 def _at_most_zero(f: Expr, span: Span) -> tuple[Span | None, Span | None]:
     parts = curve(f, *span).signs()
-    surely = [end for end in span if isinstance(end, Fraction) and sign(value(f, end)) <= 0]
+    surely: list[Point] = [end for end in span if isinstance(end, Fraction) and sign(value(f, end)) <= 0]
     surely += [end for part in parts if part.sign in (-1, 0) for end in part[:2]]
     perhaps = [end for part in parts if part.sign is None for end in part[:2]]
     return _hull(surely + perhaps), _hull(surely)

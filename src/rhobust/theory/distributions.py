@@ -348,7 +348,7 @@ class Density(Distribution):
             raise InputError(f"bounds must be (least, greatest) for each of two coordinates, not {bounds!r}.")
         if not (isinstance(resolution, Integral) and 1 <= resolution <= 1000):
             raise InputError(f"resolution must be a whole number from 1 to 1000, not {resolution!r}.")
-        self._side = (box[:, 1] - box[:, 0]) / resolution
+        self._side: Array = (box[:, 1] - box[:, 0]) / resolution
         centres = box[:, 0] + self._side * (np.indices((resolution, resolution)).reshape(2, -1).T + 0.5)
         heights = [np.asarray(density(centres), dtype=float) for density in (positive, negative)]
         usable = all(
@@ -359,7 +359,7 @@ class Density(Distribution):
                 "A density must give one finite height for each row, none negative and not all 0."
             )
         labels = np.repeat([1, -1], len(centres))
-        self._cells = Discrete(np.tile(centres, (2, 1)), labels, np.concatenate(heights)).atoms()
+        self._cells: Discrete = Discrete(np.tile(centres, (2, 1)), labels, np.concatenate(heights)).atoms()
 
     def atoms(self, count: int) -> Discrete:
         return self._cells

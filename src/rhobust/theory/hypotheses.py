@@ -90,6 +90,12 @@ class Hypotheses(Parameters):
         if not (isinstance(radius, Real) and 0 < radius < math.inf):
             raise InputError(f"The radius must be a finite number above 0, not {radius!r}.")
 
+    def __eq__(self, other: object) -> bool:
+        return isinstance(other, Hypotheses) and repr(other) == repr(self)
+
+    def __hash__(self) -> int:
+        return hash(repr(self))
+
     def holding(self, least: float, greatest: float) -> "Hypotheses":
         """The same set, asked about inputs of these norms too."""
         if "x_norm" not in self.get_params():
@@ -166,6 +172,9 @@ class GeneralizedLinear(Hypotheses):
         Slide a model in s, with b following so that one of its three scores stays. Its other scores move the
         way that is wanted until it meets the rectangle's edge, or an s at which their distance turns.
         """
+        end = exact(self.norms[1]) + radius
+        if not curve(self.g.expression, -end, end).never(-1):
+            raise Unsettled("the link could not be proved never to fall")
         rows = [self.arc(T, const(bias), radius, *s) for bias in dict.fromkeys(b[::-1])]
         if b[0] == b[1]:
             return rows
@@ -206,8 +215,6 @@ class GeneralizedLinear(Hypotheses):
 
 @lru_cache(maxsize=256)
 def _turns(link: Expr, x_norm: Fraction, radius: Fraction, supremum: bool) -> list[Fraction]:
-    if not curve(link, -x_norm - radius, x_norm + radius).never(-1):
-        raise Unsettled("the link could not be proved never to fall")
     lo, score, hi = (composed(link, T + const(move)) for move in (-radius, 0, radius))
     turns = set()
     for distance in [hi - lo] if supremum else [score - lo, hi - score]:
@@ -299,7 +306,7 @@ class Networks(Hypotheses):
         score = const(
             side * (exact(self.bias) if self.bias < math.inf else 1)
         )  # without a bound, any will do
-        return Arc(ZERO, score, score, score, score, *map(exact, self.norms))
+        return Arc(ZERO, score, score, score, score, exact(self.norms[0]), exact(self.norms[1]))
 
     def arcs(self, x_norm: Fraction, radius: Fraction, supremum: bool) -> list[Arc]:
         largest = self.reach(float(radius))

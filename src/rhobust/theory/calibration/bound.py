@@ -1,7 +1,7 @@
 """How much a loss guarantees: the best bound on excess adversarial risk from excess surrogate risk."""
 
 import math
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from copy import copy
 from dataclasses import dataclass
 from fractions import Fraction
@@ -56,7 +56,7 @@ class ConsistencyBound:
         excess = np.asarray(surrogate_excess, dtype=float)
         if np.isnan(excess).any() or np.any(excess < -1e-9):
             raise InputError("A surrogate excess must be at least 0.")
-        result = np.interp(excess, *zip(*self.points, strict=True))
+        result = _along(self.points, excess)
         return result if result.ndim else float(result)
 
     def __str__(self) -> str:
@@ -100,6 +100,12 @@ def consistency_bound(
     last_free = max(place for place, (_, cost) in enumerate(corners) if cost == 0)
     points = tuple((cost, excess) for excess, cost in corners[last_free:])
     return ConsistencyBound(copy(loss), copy(hypotheses), radius, supremum, noise, _slope(proved), points)
+
+
+def _along(corners: Sequence[Point], x: ArrayLike) -> Array:
+    """The height of the line through the corners, which stays level beyond the last."""
+    xs, ys = np.array(corners).T
+    return np.interp(np.asarray(x, dtype=float), xs, ys)
 
 
 def _slope(points: Iterable[Point]) -> float:
@@ -193,7 +199,7 @@ def _shortfall(points: list[Point], attained: list[Point]) -> float:
     if not points:
         return 0.0
     slope, hull = _slope(attained), _lower_hull(attained)
-    below = max(np.interp(excess, *zip(*hull, strict=True)) - cost for excess, cost in points)
+    below = max(_along(hull, excess) - cost for excess, cost in points)
     scale = max(hull[-1][1], SLOPE_ACCURACY)
     return float(
         max((slope - _slope(points)) / SLOPE_ACCURACY / min(1, scale), below / ENVELOPE_ACCURACY / scale)

@@ -33,7 +33,7 @@ _STANDARD: dict[str, Loss] = {
 LOSSES: dict[str, dict[str, Loss]] = {
     "unit_circle": _STANDARD,
     "segments": _STANDARD
-    | {"phi1": Formula("max(0, gamma/2 - t)", gamma=0.1), "phi2": RhoMargin(CASES["segments"].offset)},
+    | {"phi1": Formula("max(0, gamma/2 - t)", gamma=0.1), "phi2": RhoMargin(Segments(0.1).offset)},
 }
 #: The paper's adversarial risk, surrogate risk and angle.
 PUBLISHED: dict[str, dict[str, tuple]] = {

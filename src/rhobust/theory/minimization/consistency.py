@@ -9,7 +9,7 @@ from rhobust.losses.exact.forms import Unsettled
 from rhobust.theory.calibration.landscape import Landscape, check_question
 from rhobust.theory.calibration.verdict import Verdict, audit
 from rhobust.theory.distributions import Discrete, Distribution, check_distribution
-from rhobust.theory.hypotheses import GeneralizedLinear, Hypotheses, Networks
+from rhobust.theory.hypotheses import BoundedLinear, GeneralizedLinear, Hypotheses, Networks
 from rhobust.theory.minimization.findings import Findings
 from rhobust.theory.minimization.floor import floor_bracket, noise_floor
 from rhobust.theory.minimization.guarantees import (
@@ -147,7 +147,9 @@ def findings(land: Landscape, distribution: Distribution, points: Discrete) -> F
 
         return network_findings(land, hypotheses, distribution, points)
     found = None
-    if flat := Flat.of(distribution, hypotheses.p):
+    flat = Flat.of(distribution, hypotheses.p)
+    # Weight on an unused column lengthens a bounded w, and the search in the plane would miss those minimisers.
+    if flat and not (isinstance(hypotheses, BoundedLinear) and len(flat.basis) > 2):
         with suppress(Unsettled):
             found = planar_findings(loss, hypotheses, flat, radius, land.supremum)
     if found is None:

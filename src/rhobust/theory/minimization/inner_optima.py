@@ -1,6 +1,7 @@
 """The least inner risk at each point of a distribution, in floating point."""
 
 from collections.abc import Callable, Iterator
+from functools import partial
 
 import numpy as np
 
@@ -17,7 +18,7 @@ from rhobust.threat.ball import norm
 ZOOMS, GRID = 16, 129
 
 #: (lo, f(x), hi) as a function of t.
-Triples = Callable[..., tuple[Array, ...]]
+Triples = Callable[..., tuple[Array, Array, Array]]
 
 
 def _zoomed(risks: Callable[..., Array], tries: Array) -> Array:
@@ -74,12 +75,14 @@ def _arcs(
     """The arcs of ``Hypotheses.arcs`` for many ‖x‖ at once, each with its t running from −1 to 1."""
     bias = hypotheses.bias
     if isinstance(hypotheses, BoundedLinear):
-        yield lambda t: (bias * t,) * 3
-        for side in (1, -1):
-            yield lambda t, side=side: tuple(
-                side * bias + hypotheses.weight * abs(t) * (side * sizes + move)
-                for move in (-radius, 0, radius)
-            )
+        weight = hypotheses.weight
+
+        def slanted(t: Array, side: int) -> tuple[Array, Array, Array]:
+            score, move = side * (bias + weight * abs(t) * sizes), weight * abs(t) * radius
+            return score - move, score, score + move
+
+        yield lambda t: (bias * t, bias * t, bias * t)
+        yield from (partial(slanted, side=side) for side in (1, -1))
     elif isinstance(hypotheses, GeneralizedLinear):
         turns = [] if on_a_line or not bias else hypotheses.turns(exact(radius), supremum)
         for s in (sizes, -sizes, *(np.clip(float(turn), -sizes, sizes) for turn in turns)):

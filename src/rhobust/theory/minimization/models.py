@@ -36,7 +36,7 @@ def exact_norm(v: Array, p: float) -> Expr:
 def compare(scores: Array, level: Fraction | float, doubt: Array, exactly: Callable[[int], Expr]) -> Array:
     """The sign of each score − level. One that is within its doubt of the level is worked out exactly."""
     signs = np.sign(scores - float(level))
-    for row in np.flatnonzero(abs(scores - float(level)) <= doubt):
+    for row in np.flatnonzero(abs(scores - float(level)) <= doubt).tolist():
         signs[row] = sign(value(exactly(row) - const(level)))
     return signs
 

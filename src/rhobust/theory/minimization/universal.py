@@ -92,7 +92,7 @@ def _best_constants(land: Landscape, points: Discrete) -> Comparison:
     def compare(X: Array, move: Array, level: Fraction | float) -> Array:
         eta = etas[norm(places - X[0], 1).argmin()]
         nearest = (max(start, min(stop, Fraction(0))) for start, stop in best_scores(land.loss, eta))
-        score = max(-largest, min(largest, min(nearest, key=abs)))
+        score = max(-largest, min(largest, min(nearest, key=lambda own: max(own, -own))))
         return np.full(len(X), (score > level) - (score < level))
 
     return compare
