@@ -23,7 +23,7 @@ class Edits:
     def __init__(self, region: Region) -> None:
         self._region = region
         flips, lies = _steps(region, flipping(region)), _steps(region, stepping(region))
-        lies += [(column, 0, -1) for column in np.flatnonzero(blanking(region))]
+        lies += [(column, 0, -1) for column in np.flatnonzero(blanking(region)).tolist()]
         if region.lies:
             lies += [(column, 1, at) for at, group in enumerate(region.groups) for column in group]
         self.column, self.step, self.group = np.array(flips + lies, dtype=int).reshape(-1, 3).T
@@ -49,7 +49,7 @@ class Edits:
         before, marker = X[rows, column], region.absent[column]
         missing = (marker >= 0) & (X[rows, marker] != 0)
         down, up = step_targets(region, column, before, missing)
-        stepped = np.where(step > 0, up, down)
+        stepped: Array = np.where(step > 0, up, down)
         overshoots = abs(stepped.astype(X.dtype) - stepped) >= 1  # a whole number too large for its type
         stepped[overshoots | (missing & self._is_flip[edits])] = np.nan
         emptied = np.where(missing, np.nan, region.blank[column])
@@ -74,5 +74,5 @@ class Edits:
 
 def _steps(region: Region, features: Array) -> list[tuple[int, int, int]]:
     """(column, step, no group) for each direction in which the flagged features may go."""
-    rises = [(column, 1, -1) for column in np.flatnonzero(features & region.rise)]
-    return rises + [(column, -1, -1) for column in np.flatnonzero(features & region.fall)]
+    rises = [(column, 1, -1) for column in np.flatnonzero(features & region.rise).tolist()]
+    return rises + [(column, -1, -1) for column in np.flatnonzero(features & region.fall).tolist()]

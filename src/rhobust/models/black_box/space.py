@@ -129,7 +129,7 @@ class Space:
         cells = [
             (at, column, self.edits.values(self.x, rows, chosen)),
             (at[marker >= 0], marker[marker >= 0], self.edits.step[chosen][marker >= 0] == 0),
-            (at[left >= 0], left[left >= 0], np.zeros(np.sum(left >= 0))),
+            (at[left >= 0], left[left >= 0], np.zeros(np.count_nonzero(left >= 0))),
         ]
         return _with_cells(inputs, *map(np.concatenate, zip(*cells, strict=True)))
 
