@@ -79,7 +79,7 @@ def find_plan(
     The user's ``class_weights`` still rank the classes within each side. If the default loss leaves cliffs,
     the logistic loss is tried too: it keeps ranking the rows that a bounded loss gives up.
     """
-    ratio = _first_guess(rate)
+    ratio = first_guess(rate)
     if min(map(len, _sides(data))) < LEAST_SEARCH_ROWS:
         return Plan(_balanced(data, class_weights, ratio), loss)
     kept = [data.random.permutation(side)[:SEARCH_ROWS] for side in _sides(data)]
@@ -130,7 +130,7 @@ def _stops_new_attackers(fit: Trial, data: Training) -> bool:
     return _share_through(fit(data.take(rest)), data.take(unseen)) == 0
 
 
-def _first_guess(rate: float) -> float:
+def first_guess(rate: float) -> float:
     """Twice the slope of a middling ROC curve, rate^¼, which is what a false alarm is worth there."""
     return rate**-0.75 / 2
 

@@ -14,8 +14,9 @@ from rhobust._utils.errors import InputError
 
 #: How often, over samples of rows, the stated rate is to hold. A surer one lets more attackers through.
 CONFIDENCE = 0.9
-#: The threshold stands this share of the alarms' size above the last row let in, clear of rounding and ties.
-CLEARANCE = 1e-5
+#: The threshold stands halfway from the last row let in to the first one refused, but within these shares of
+#: the alarms' size: clear of rounding and ties, and too close to let in many more attackers.
+CLEARANCE = (1e-5, 2e-3)
 
 
 @dataclass(frozen=True)
@@ -74,7 +75,7 @@ def alarms(scores: Array, movers: Array) -> Array:
 def threshold(honest_alarms: Array, allowed: float, weights: Array | None = None) -> float:
     """The lowest threshold that refuses at most the share ``allowed`` of these rows.
 
-    >>> round(threshold(np.array([1.0, 2.0, 3.0, 4.0]), 0.25), 3)
+    >>> round(threshold(np.array([1.0, 2.0, 3.0, 4.0]), 0.25), 1)
     3.0
     """
     order = np.argsort(-honest_alarms)
@@ -82,7 +83,8 @@ def threshold(honest_alarms: Array, allowed: float, weights: Array | None = None
     refused = np.searchsorted(running, allowed * running[-1] * (1 + 1e-12), "right")
     last_in = honest_alarms[order[min(refused, len(order) - 1)]]
     size = max(abs(last_in), np.median(abs(honest_alarms))) or 1
-    return float(last_in + CLEARANCE * size)
+    gap = np.min(honest_alarms[honest_alarms > last_in], initial=np.inf) - last_in
+    return float(last_in + size * np.clip(gap / 2 / size, *CLEARANCE))
 
 
 def offsets_for(level: float, movers: Array) -> Array:

@@ -156,8 +156,11 @@ class Account:
         return [("", *header), *((title, *cells.values()) for title, cells in columns.items())]
 
     def _cells(self, report: Report, intervals: bool) -> dict[str, str]:
-        wording = {"attackers": "attackers let through", "honest": "honest rows refused"}
-        cells = {wording[side]: errors.text() for side, errors in report.sides.items()}
+        columns = {
+            "attackers": ("attackers let through", "robust"),
+            "honest": ("honest rows refused", "clean"),
+        }
+        cells = {columns[side][0]: errors.text(columns[side][1]) for side, errors in report.sides.items()}
         if not cells:
             cells["clean error"] = report.errors().text("clean")
         if not (report.sides and self.result.operating_point):

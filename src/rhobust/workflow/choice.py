@@ -12,6 +12,7 @@ from rhobust._utils.arrays import Array, is_sparse
 from rhobust._utils.errors import InputError
 from rhobust._utils.frames import Rows
 from rhobust.models.base import family
+from rhobust.models.false_alarms import first_guess
 from rhobust.tabular.classifier import TableClassifier
 from rhobust.tabular.encoder import holds_messages
 from rhobust.threat import Threat
@@ -103,6 +104,13 @@ def choose(
     return Choice(FLEXIBLE if is_flexible else SIMPLE, errors, len(weights))
 
 
+def _weights_for(rate: float, threat: Threat, y: Array) -> dict[Any, float]:
+    classes, sizes = np.unique(y, return_counts=True)
+    movers = threat.movers(classes)
+    weights = np.where(movers, 1, first_guess(rate) * sizes[movers].sum() / sizes[~movers].sum())
+    return dict(zip(classes.tolist(), weights / np.average(weights, weights=sizes), strict=True))
+
+
 def _has_words(X: Rows) -> bool:
     if isinstance(X, pd.DataFrame):
         return any(holds_messages(cells) for _, cells in X.items())
@@ -114,10 +122,12 @@ def _trial(
 ) -> Array:
     """For the flagged rows: which each family leaves unproved when fitted on the others, and their weights.
 
-    At a rate of false alarms, balanced classes and a moved threshold stand in for the search for weights.
+    At a rate of false alarms, the first guess at the weights and a moved threshold stand in for the search.
     """
     inner, outer, rate = np.flatnonzero(~out), np.flatnonzero(out), settings.max_false_alarms
-    changes = {} if rate is None else {"max_false_alarms": None, "class_weight": "balanced"}
+    changes = (
+        {} if rate is None else {"max_false_alarms": None, "class_weight": _weights_for(rate, threat, y)}
+    )
     unproved = []
     for kind in (SIMPLE, FLEXIBLE):
         estimator = settings.estimator(kind).set_params(threat=threat, **changes)
