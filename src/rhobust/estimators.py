@@ -18,7 +18,7 @@ from rhobust._utils.frames import FLOATS, canonical, select_columns
 from rhobust._utils.labels import class_indices, class_weights
 from rhobust.losses import Loss
 from rhobust.models.base import Snapshot, class_scores
-from rhobust.models.cross_fitting import DeferredProbabilities
+from rhobust.models.cross_fitting import DeferredProbabilities, Recipe
 from rhobust.models.false_alarms import Plan, find_plan, threshold_rows
 from rhobust.models.operating_point import (
     CONFIDENCE,
@@ -96,7 +96,8 @@ class RobustClassifier(ClassifierMixin, BaseEstimator):
         else:
             plan, offsets = self._fit_for_rate(self.max_false_alarms, data, weights, groups)
         trial = partial(unfitted._trial, loss=plan.loss)
-        self._probabilities = DeferredProbabilities(trial, data, plan.class_weights, offsets, self.snapshot)
+        recipe = Recipe(self.snapshot(), trial, plan.class_weights, offsets)
+        self._probabilities = DeferredProbabilities(recipe, data)
         return self
 
     def _stand_in(self, data: Training, loss: Loss | None) -> Self:

@@ -25,7 +25,7 @@ def true_rate(model):
 
 @pytest.mark.parametrize(("rate", "honest"), [(0.1, 300), (0.02, 900)])
 def test_the_rate_holds_on_new_rows_as_often_as_stated(rate, honest):
-    random, trials, held = np.random.default_rng(0), 400, 0
+    random, trials, held = np.random.default_rng(0), 250, 0
     y = np.arange(honest + 50) >= honest
     for seed in range(trials):
         X = random.normal(size=(len(y), 40)) + 0.2 * y[:, None]

@@ -5,7 +5,7 @@ import pandas as pd
 import pytest
 import torch
 from sklearn.ensemble import RandomForestClassifier
-from sklearn.neighbors import KNeighborsClassifier
+from sklearn.naive_bayes import GaussianNB
 
 from rhobust import InputError, Threat, evaluate, write_report
 from rhobust.workflow.assessment import Assessment
@@ -33,8 +33,8 @@ def test_a_page_from_a_foreign_model_opens_with_the_question_and_the_answer(tmp_
 
 
 def test_a_page_without_a_proof_claims_none(tmp_path):
-    X, y = blobs(30, 2)
-    text = page_text(evaluate(KNeighborsClassifier().fit(X, y), X, y, Threat(0.3)), tmp_path)
+    X, y = blobs(10, 2)
+    text = page_text(evaluate(GaussianNB().fit(X, y), X, y, Threat(0.3)), tmp_path)
     assert "Nothing is proved" in text and "provably" not in text
 
 

@@ -5,7 +5,7 @@ import pytest
 from scipy import sparse
 from sklearn.ensemble import HistGradientBoostingClassifier
 from sklearn.linear_model import LogisticRegression
-from sklearn.neighbors import KNeighborsClassifier
+from sklearn.naive_bayes import GaussianNB
 from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import MaxAbsScaler, MinMaxScaler
 
@@ -74,8 +74,8 @@ def test_baselines_meet_at_one_rate_and_the_unforgeable_one_cannot_be_attacked()
 
 def test_an_unfitted_baseline_is_fitted_on_the_training_rows_alone():
     X, y = frame(200)
-    result = compare(X, y, Threat(0.1), model="linear", baseline=KNeighborsClassifier(1))
-    alone = KNeighborsClassifier(1).fit(X.iloc[result.train], y[result.train])
+    result = compare(X, y, Threat(0.1), model="linear", baseline=GaussianNB())
+    alone = GaussianNB().fit(X.iloc[result.train], y[result.train])
     own = result.baselines["own"]
     assert own.clean_error == pytest.approx(1 - alone.score(X.iloc[result.test], y[result.test]))
     assert own.certified_error is None and any("Of your own model" in note for note in result.notes)
@@ -130,7 +130,7 @@ def test_sweep_takes_a_table_classifier_and_turns_flips():
     pd.testing.assert_frame_equal(
         sweep(TableClassifier(bare), pl.from_pandas(X), y, [0, 1]), sweep(bare, X, y, [0, 1])
     )
-    errors = sweep(bare.set_params(threat=Threat(flips=1)), X > X.median(), y, [0, 3]).certified_error
+    errors = sweep(bare.set_params(threat=Threat(flips=1)), X.median() < X, y, [0, 3]).certified_error
     assert errors[0] < 0.3 < errors[3]
 
 

@@ -1,6 +1,8 @@
 """Probabilities for a model that was given no held-out rows, worked out only if someone asks for them."""
 
 from collections.abc import Callable
+from functools import partial
+from typing import NamedTuple
 
 import numpy as np
 
@@ -16,54 +18,65 @@ ENOUGH_SCORES = 3000
 KEPT_ROWS, KEPT_CELLS = 50_000, 4_000_000
 
 
+class Recipe(NamedTuple):
+    """A fitted model, and what it takes to fit another like it: its class weights and its threshold's offsets."""
+
+    model: Snapshot
+    trial: Trial
+    class_weights: Array
+    offsets: Array
+
+
 class DeferredProbabilities:
     """Keeps a copy of the training rows until ``resolve`` has cross-fitted on them, and then lets them go.
 
     Of a larger table it keeps only the model's scores on a sample, where fitted and new rows differ little.
     """
 
-    def __init__(
-        self,
-        trial: Trial,
-        data: Training,
-        class_weights: Array,
-        offsets: Array,
-        snapshot: Callable[[], Snapshot],
-    ) -> None:
+    def __init__(self, recipe: Recipe, data: Training) -> None:
         rows = len(data.labels)
-        self._map: ProbabilityMap | None = None
-        self._scored: tuple[Array, Array, Array] | None = None
-        self._kept: tuple[Trial, Training, Array, Array] | None = None
+        self._map: ProbabilityMap | Callable[[], ProbabilityMap]
         if rows <= KEPT_ROWS and rows * row_cells(data.X) <= KEPT_CELLS:
-            self._kept = trial, data.take(np.flatnonzero(data.weights)), class_weights, offsets
+            self._map = partial(_cross_fitted, recipe, data.take(np.flatnonzero(data.weights)))
         else:
             sample = data.take(np.sort(data.random.choice(rows, min(rows, ENOUGH_SCORES), replace=False)))
-            self._scored = snapshot().scores(sample.X), sample.labels, sample.weights
+            self._map = partial(
+                ProbabilityMap.fit, recipe.model.scores(sample.X), sample.labels, sample.weights
+            )
 
     def resolve(self) -> ProbabilityMap:
         """The map, which is fitted on the first call."""
-        if self._map is None:
-            self._map = ProbabilityMap.fit(*(self._scored or _out_of_fold(*self._kept)))  # type: ignore[misc]
-            self._kept = self._scored = None
+        if not isinstance(self._map, ProbabilityMap):
+            self._map = self._map()
         return self._map
 
 
-def _out_of_fold(
-    trial: Trial, data: Training, class_weights: Array, offsets: Array
-) -> tuple[Array, Array, Array]:
-    """Scores, labels and weights of rows, each scored by a stand-in model that was fitted without it."""
+def _cross_fitted(recipe: Recipe, data: Training) -> ProbabilityMap:
+    """The map of rows that are each scored by a stand-in model, which was fitted without them."""
     folds = _folds(data.X, data.labels)
-    scores, scored = np.empty((len(folds), len(offsets))), np.zeros(len(folds), dtype=bool)
+    scores, scored = np.empty((len(folds), len(recipe.offsets))), np.zeros(len(folds), dtype=bool)
     for fold in np.unique(folds):
         out = folds == fold
         only_here = ~np.isin(data.labels, data.labels[~out])  # a class of one row must still be learnt
-        rest = data.take(np.flatnonzero(~out | only_here)).weighted(class_weights)
-        stand_in = trial(rest._replace(random=np.random.default_rng(fold)))
-        scores[out] = stand_in.scores(data.X[np.flatnonzero(out)]) + offsets
+        rest = data.take(np.flatnonzero(~out | only_here))._replace(random=np.random.default_rng(fold))
+        stand_in = recipe.trial(rest.weighted(recipe.class_weights))
+        # Scores have no fixed scale, so the stand-in's are brought to the model's on rows that both have seen.
+        wanted, own = _spread(recipe.model, rest), _spread(stand_in, rest)
+        scale = wanted / own if wanted and own else 1.0
+        scores[out] = scale * stand_in.scores(data.X[np.flatnonzero(out)]) + recipe.offsets
         scored |= out
         if scored.sum() >= ENOUGH_SCORES:
             break
-    return scores[scored], data.labels[scored], data.weights[scored]
+    return ProbabilityMap.fit(scores[scored], data.labels[scored], data.weights[scored])
+
+
+def _spread(model: Snapshot, data: Training) -> float:
+    """The mean deviation of the differences between the classes' scores. That of a constant model is 0."""
+    scores = model.scores(data.X)
+    scores = scores - scores.mean(axis=1, keepdims=True)
+    scores -= scores[0].copy()
+    deviations = abs(scores - np.average(scores, axis=0, weights=data.weights))
+    return float(np.average(deviations.sum(axis=1), weights=data.weights))
 
 
 def _folds(X: Matrix, labels: Array) -> Array:
