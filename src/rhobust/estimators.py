@@ -119,7 +119,7 @@ class RobustClassifier(ClassifierMixin, BaseEstimator):
         rest, honest = data.take(np.flatnonzero(~kept)), data.take(np.flatnonzero(kept))
         plan = find_plan(self._trial, rest, weights, self.loss, rate)
         fitted = self._stand_in(rest.weighted(plan.class_weights), plan.loss)
-        vars(self).update(vars(fitted), loss=self.loss)
+        self.__dict__.update(vars(fitted), loss=self.loss)
 
         point = OperatingPoint.of(rate, honest.weights, None if groups is None else groups[kept])
         level = threshold(

@@ -97,7 +97,7 @@ def fit(
             baseline=baseline and open_model(baseline, table.X),
             baseline_classes=opt.labels(classes, table),
             test_size=split.test_size,
-            test=test and (test.X, test.y),
+            test=(test.X, test.y) if test else None,
             group=groups,
             time=times,
             refit=refit,

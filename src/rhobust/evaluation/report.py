@@ -272,7 +272,7 @@ class Report:
     @property
     def has_breaking_radii(self) -> bool:
         """Whether the model's family can give each row's breaking radius."""
-        snapshot = self._trial and self._trial.subject.snapshot
+        snapshot = self._trial.subject.snapshot if self._trial else None
         return snapshot is not None and snapshot.breaking is not None and self.margins.lower is not None
 
     def _breaking(self, with_inputs: bool) -> tuple[Array, Found | None]:
@@ -340,7 +340,7 @@ class Report:
     def _one_lie_note(self, lied: "Report") -> str:
         names, through = ", ".join(map(str, self.still_columns[:12])), lied.sides.get("attackers")
         more = f" and {len(self.still_columns) - 12:,} more" if len(self.still_columns) > 12 else ""
-        layout = self._trial and self._trial.subject.rows.layout
+        layout = self._trial.subject.rows.layout if self._trial else None
         only_text = layout is not None and set(self.still_columns) <= set(layout.text)
         subject = "Text columns are frozen" if only_text else "The threat leaves these columns still"
         return (

@@ -131,8 +131,8 @@ def _named(reasons: pd.DataFrame, parts: Parts, matrix: Matrix, table: pd.DataFr
         name, rows = parts.name(part), reasons.row.to_numpy()[places]
         columns[places], words[places] = name
         if name.word is None:
-            as_given = table is not None and name.column in table
-            values[places] = table[name.column].iloc[rows] if as_given else parts.values(part, matrix[rows])
+            given = None if table is None else table.get(name.column)
+            values[places] = parts.values(part, matrix[rows]) if given is None else given.iloc[rows]
     named = pd.DataFrame({"column": columns, "value": values, "word": words}, dtype=object)
     return pd.concat([reasons[["row", "prediction"]], named, reasons.effect], axis=1)
 
