@@ -129,14 +129,15 @@ class _Cut(NamedTuple):
 class CutBall:
     """Any other ball, cut by a box of each row's own. A row makes the whole ball's move if that fits its box."""
 
-    def __init__(self, region: Region, X: Matrix) -> None:
-        self._region, self._X, self._ball = region, X, Ball(region)
+    def __init__(self, region: Region, X: Matrix, dtype: type) -> None:
+        self._region, self._X, self._dtype, self._ball = region, X, dtype, Ball(region)
         self._chunks = list(chunks(*X.shape, _CUT_BALL_CELLS))
         self._rooms = None if is_sparse(X) else [self._room(rows) for rows in self._chunks]
 
     def _room(self, rows: slice) -> Array:
         """(2·features, rows): the room down, and then up. With features first, sums over them are fast."""
-        return np.ascontiguousarray(np.hstack(self._region.room(dense(self._X[rows]).astype(float))).T)
+        room = np.hstack(self._region.room(dense(self._X[rows]).astype(float)))
+        return np.ascontiguousarray(np.minimum(room, self._region.radius).T, self._dtype)
 
     def _cut(self, v: Array, shared: Array, chunk: int) -> _Cut:
         region, rows = self._region, self._chunks[chunk]
@@ -144,11 +145,14 @@ class CutBall:
         scale, shared = region.scale[columns], shared[columns]
         room = self._room(rows) if self._rooms is None else self._rooms[chunk]
         room = room[columns + len(v) * (v[columns] < 0)]
-        cut = np.flatnonzero(np.any(room < (abs(shared) / scale)[:, None], axis=0))
+        cut = np.flatnonzero(
+            np.any(room < np.minimum(abs(shared) / scale, region.radius).astype(room.dtype)[:, None], axis=0)
+        )
         if not len(cut):
             return _Cut(cut, columns, np.empty((0, len(columns))))
         room = room.take(cut, axis=1).T
-        moves = scale * best_move(-v[columns] * scale, region.radius, region.p, room, room)
+        push = (-v[columns] * scale).astype(room.dtype)
+        moves = scale * best_move(push, region.radius, region.p, room, room)
         return _Cut(rows.start + cut, columns, moves - shared)
 
     def worst(self, V: Array) -> tuple[Array, Pull]:

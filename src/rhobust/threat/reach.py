@@ -69,7 +69,7 @@ class Reach:
         if region.radius and region.scale.any():
             if region.p == np.inf:
                 self._cube = Cube(region, X, dtype)
-            self._parts.append(self._cube or (CutBall(region, X) if region.per_row else Ball(region)))
+            self._parts.append(self._cube or (CutBall(region, X, dtype) if region.per_row else Ball(region)))
         if region.discrete and (changes := WorstChanges(region, X)):
             self._parts.append(changes)
 

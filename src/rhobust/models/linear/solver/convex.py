@@ -81,7 +81,7 @@ def convex_optimum(
 
     widths = _WIDTHS if several and cube else ()
     first = replace(objective, smoothing=widths[0] if widths else 0.0)
-    theta, curvature = _from_samples(first, (_ROUGH if rough else _SMOOTH).dense_up_to, random)
+    theta, curvature = _from_samples(first, rough, random)
     if widths:
         theta = descend(first, theta, _SKETCH).points
         if needless and needless(theta):
@@ -105,20 +105,22 @@ def _on_sample(objective: Objective, rows: int, random: np.random.Generator) -> 
 
 
 def _from_samples(
-    objective: Objective, dense_up_to: int, random: np.random.Generator
+    objective: Objective, rough: bool, random: np.random.Generator
 ) -> tuple[Array, Curvature | None]:
-    """A start and its curvature, from short descents on ever larger samples."""
+    """A start and its curvature, from short descents on ever larger samples, or on one if kinks will follow."""
     sample = objective.sample
     few, most = sample.problem.few_rows, len(sample) / _STAGE_GROWTH
     counts = [rows for rows in (few, *_STAGE_ROWS) if few <= rows < most]
     theta, curvature = ordinary_start(sample.draw(few, random) if counts else sample), None
-    for rows in counts[:1] if dense_up_to == _ROUGH.dense_up_to else counts:
+    dense_up_to = (_ROUGH if rough else _SMOOTH).dense_up_to
+    for rows in counts[:1] if rough else counts:
         limits = Limits(_STAGE_EVALUATIONS, _STAGE_SLACK / rows, dense_up_to=dense_up_to)
         theta, _, _, curvature = descend(_on_sample(objective, rows, random), theta, limits, curvature)
     return theta, curvature
 
 
 def _narrowed(objective: Objective, theta: Array) -> Optimum:
+    """Round the kinks between classes by less and less, for as long as the exact objective gains."""
     before = np.inf
     for width in _WIDTHS:
         result = _finished(replace(objective, smoothing=width), theta, _ROUNDED, None)
@@ -132,6 +134,7 @@ def _narrowed(objective: Objective, theta: Array) -> Optimum:
 def _on_kinks(
     objective: Objective, theta: Array, curvature: Curvature | None, random: np.random.Generator
 ) -> Optimum:
+    """Finish a descent whose optimum lies on kinks."""
     size = objective.sample.problem.size
     limits = _ROUGH._replace(patience=min(_ROUGH.patience + size // 2, _MOST_PATIENCE))
     if size > _SMOOTH.dense_up_to and objective.strength:

@@ -70,9 +70,8 @@ def rival_models(found: Search, sample: Sample, judge: Objective, error: float) 
         return convex.theta
     noise = np.sqrt(error * np.square(found.screen.weights).sum())
     hopeful = found.screened.features[found.screened.errors < error + _STANDARD_ERRORS * noise]
-    return np.concatenate(
-        [convex.theta, stumps(sample, strength, np.unique(hopeful)).theta(sample.problem, 1)]
-    )
+    singles = stumps(sample, strength, np.unique(hopeful))
+    return np.concatenate([convex.theta, singles.theta(sample.problem, 1)])
 
 
 def _lowered(best: Minimum, error: float, judge: Objective, target: float) -> tuple[Minimum, float]:

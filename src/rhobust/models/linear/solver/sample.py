@@ -24,9 +24,9 @@ _KEPT_CELLS, _KEPT_MARGINS = 1 << 21, 1 << 15
 _LEAST_ROWS = 1024
 #: The differences between a block's classes and their rivals have at most so many cells.
 _PAIR_CELLS = 1 << 15
-#: Blocks are kept between passes for so many rows or bytes, or more if they take at most this share of the size of X,
+#: Blocks are kept between passes for so many rows or bytes, or more if they take at most this share of X.
 _ALWAYS_KEPT_ROWS, _ALWAYS_KEPT_BYTES, _KEPT_SHARE = 40_000, 16 << 20, 0.55
-#: or for so many bytes if each row has a worst case of its own, which is slow to set up. Never for more bytes.
+#: They never take more than this. With flips or lies, which are slow to set up, they may always take that much.
 _MOST_KEPT_BYTES = 512 << 20
 #: Beside its cells, a row of a block takes about the memory of so many: its weight, label and position.
 _ROW_OVERHEAD = 4
@@ -114,8 +114,9 @@ class Sample:
         X = self.problem.X
         copies = 1 + 2 * self.region.per_row + self.region.discrete
         row_bytes = (row_cells(X) * copies + _ROW_OVERHEAD) * np.dtype(self.dtype).itemsize
-        share = _KEPT_SHARE * X.shape[0] * row_cells(X) * X.dtype.itemsize if self.alike else np.inf
-        rows = max(_ALWAYS_KEPT_ROWS, max(share, _ALWAYS_KEPT_BYTES) / row_bytes)
+        share = _KEPT_SHARE * X.shape[0] * row_cells(X) * X.dtype.itemsize
+        always = _MOST_KEPT_BYTES if self.region.discrete else _ALWAYS_KEPT_BYTES * copies
+        rows = max(_ALWAYS_KEPT_ROWS, max(share, always) / row_bytes)
         return int(min(rows, _MOST_KEPT_BYTES / row_bytes))
 
     def map(self, work: Callable[[Block], T]) -> Iterator[T]:

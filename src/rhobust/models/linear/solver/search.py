@@ -40,11 +40,13 @@ _SCREEN_ROWS, _STUMP_STARTS = 1000, 3
 _MANY_PARAMETERS = 2000
 #: Several classes race on at most so many rows.
 _MOST_RACE_ROWS = 8000
+#: Workers get a copy of the race's rows in place of X if those are less than this share of it.
+_PORTABLE_SHARE = 0.25
 _RACE, _FINAL = Limits(evaluations=30, tolerance=1e-5), Limits(evaluations=60, tolerance=1e-6)
 #: So many candidates are finished, but only one where that takes over so many rows with worst cases of their own.
 _FINALISTS, _COSTLY_ROWS = 3, 10_000
 #: With several classes: the width to which the kinks between them are rounded, and whether rivals count by their
-#: soft minimum, in turn. The last is the stated objective but for a rounding that changes it by about 1e-4.
+#: soft minimum, in turn. The last is the stated objective, but for its narrow rounding.
 _STAGES = ((starts.SMOOTHING, True), (0.02, True), (0.003, False))
 #: Two minima are the same if their values are so close, and a start has collapsed if no weight is above this.
 _SAME, _COLLAPSED = 1e-5, 0.1
@@ -65,7 +67,7 @@ class Minimum(NamedTuple):
 
 
 class Search(NamedTuple):
-    """The best minimum, the other candidates by rank, and for two classes the single features as screened."""
+    """The best minimum, the other candidates by rank, and for two classes the single features on ``screen``."""
 
     best: Minimum
     candidates: Array
@@ -101,7 +103,9 @@ def _raced(
     """Every start, descended a short way on a few rows."""
     sample, problem, strength = objective.sample, objective.sample.problem, float(objective.strength)
     few = sample.draw(problem.few_rows if screened else min(problem.few_rows, _MOST_RACE_ROWS), random)
-    few = replace(few.portable() if 4 * len(few) < len(sample) else few, region=few.region.quick())
+    few = replace(
+        few.portable() if len(few) < _PORTABLE_SHARE * len(sample) else few, region=few.region.quick()
+    )
     families: list[Callable[[], Array]]
     if screened is None or problem.size > _MANY_PARAMETERS:
         families = [partial(starts.gradual_start, few, strength)]
@@ -154,12 +158,9 @@ def near_boundary(sample: Sample, margins: Array, random: np.random.Generator) -
 
 def _focused(best: Minimum, sample: Sample, random: np.random.Generator) -> Minimum:
     """The minimum for all rows, from that of a sample."""
-    everywhere = replace(
-        best.objective, sample=sample if len(sample) <= EXACT_UP_TO else replace(sample, kept=False)
-    )
-    objective = replace(
-        best.objective, sample=near_boundary(sample, everywhere.margins(best.theta)[0], random)
-    )
+    everywhere = sample if len(sample) <= EXACT_UP_TO else replace(sample, kept=False)
+    [margins] = replace(best.objective, sample=everywhere).margins(best.theta)
+    objective = replace(best.objective, sample=near_boundary(sample, margins, random))
     return Minimum(objective, descend(objective, best.theta, _FINAL).points)
 
 

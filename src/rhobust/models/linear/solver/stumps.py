@@ -11,6 +11,8 @@ from rhobust.threat.reach import feature_ranges
 
 #: Of sparse features, so many are tried: those that differ most between the classes. A rare word saves few rows.
 _SPARSE_FEATURES = 256
+#: Standardised scores that are closer than this are one score, to single precision.
+_LEAST_GAP = 1e-6
 
 
 class Stumps(NamedTuple):
@@ -76,7 +78,7 @@ def best_intercepts(sample: Sample, scores: Array, least_share: float) -> tuple[
     # With the threshold just above a row, the rows up to it are taken for the first class.
     lost = (sample.weights * (signs > 0))[order].cumsum(axis=1)[:, :-1]
     saved = (sample.weights * (signs < 0))[order].cumsum(axis=1)[:, :-1]
-    allowed = (scores[:, 1:] > scores[:, :-1]) & (saved >= least_share * negative)
+    allowed = (np.diff(scores) > _LEAST_GAP) & (saved >= least_share * negative)
     if least_share:
         allowed &= lost <= (1 - least_share) * positive
     errors = np.where(allowed, negative - saved + lost, np.inf)
