@@ -131,7 +131,7 @@ class CutBall:
 
     def __init__(self, region: Region, X: Matrix, dtype: type) -> None:
         self._region, self._X, self._dtype, self._ball = region, X, dtype, Ball(region)
-        self._chunks = list(chunks(*X.shape, _CUT_BALL_CELLS))
+        self._chunks = list(chunks(X.shape[0], X.shape[1], _CUT_BALL_CELLS))
         self._rooms = None if is_sparse(X) else [self._room(rows) for rows in self._chunks]
 
     def _room(self, rows: slice) -> Array:

@@ -213,7 +213,7 @@ class _DenseSteps(NamedTuple):
         order = np.argsort(-gains)[: np.count_nonzero(gains > 0)]
         counter = np.uint8 if len(order) <= _BYTE else np.int32
         # A row's k-th step has as many steps before it as there are places where it had found at most k.
-        found = np.zeros((len(order) + 1, self.able.shape[1]), counter)
+        found: Array = np.zeros((len(order) + 1, self.able.shape[1]), counter)
         walked = 0
         while walked < len(order) and (walked % _STRIDE or found[walked].min(initial=self.most) < self.most):
             np.add(found[walked], self.able[order[walked]], out=found[walked + 1])

@@ -61,7 +61,7 @@ class Reach:
         self._region = region
         self._parts: list[_Part] = []
         self._cube = None
-        tangle = np.flatnonzero(entangled(region)) if region.discrete and region.p != np.inf else []
+        tangle: Array = np.flatnonzero(entangled(region)) if region.discrete and region.p != np.inf else []
         self.exact = not len(tangle) or _few_enough(region, X, len(tangle), most_trials)
         if len(tangle) and self.exact:
             self._parts.append(_Trials(region, X, tangle))

@@ -16,6 +16,8 @@ from rhobust.threat.reach import Reach
 
 #: Up to this width, products are so much faster on whole columns that a kept block is worth transposing.
 _NARROW = 64
+#: So many cells are standardised at a time, which stay in the cache while they are transposed.
+_CHUNK_CELLS = 1 << 16
 #: Dense products are the faster for so many cells, and for so many more for each stored one.
 _ALWAYS_DENSE, _DENSE_CELLS_PER_STORED = 1 << 15, 2
 
@@ -41,18 +43,13 @@ class Block:
     def of(
         cls, problem: Problem, region: Region, rows: Array, members: Array, weights: Array, kept: bool
     ) -> "Block":
-        X, dtype = problem.X[rows], weights.dtype.type
-        if is_sparse(X) and X.shape[0] * X.shape[1] <= _ALWAYS_DENSE + _DENSE_CELLS_PER_STORED * X.nnz:
-            X = X.toarray()
-        counts = np.bincount(problem.labels[rows])
-        classes = np.flatnonzero(counts)
-        reach = Reach(region, X, dtype, most_trials=0) if problem.movers[classes].any() else None
-        if is_sparse(X):
-            Z = problem.standardiser.apply(X).astype(dtype).T
-        else:
-            Z = np.empty(X.shape[::-1], dtype, order="C" if kept and X.shape[1] <= _NARROW else "F")
-            for part in chunks(*X.shape):
-                Z[:, part] = problem.standardiser.apply(X[part]).T
+        """The block of these rows of the problem, in the precision of ``weights``."""
+        dtype, counts = weights.dtype.type, np.bincount(problem.labels[rows])
+        classes, reach = np.flatnonzero(counts), None
+        if problem.movers[classes].any():
+            distinct = rows if region.per_row or region.discrete else rows[:1]
+            reach = Reach(region, _fastest_form(problem.X[distinct]), dtype, most_trials=0)
+        Z = _standardised(problem, rows, dtype, kept)
         return cls(members, Z, weights, classes, counts[classes], reach)
 
     @cached_property
@@ -128,3 +125,21 @@ class Block:
     def class_sums(self, values: Array) -> Array:
         """From (S, K, n) to the sums over each class's rows, (S, L, K, 1)."""
         return np.add.reduceat(values, self._starts, axis=2).swapaxes(1, 2)[..., None]
+
+
+def _fastest_form(X: Matrix) -> Matrix:
+    if is_sparse(X) and X.shape[0] * X.shape[1] <= _ALWAYS_DENSE + _DENSE_CELLS_PER_STORED * X.nnz:
+        return X.toarray()
+    return X
+
+
+def _standardised(problem: Problem, rows: Array, dtype: type, kept: bool) -> Matrix:
+    """The rows as columns. Dense ones are read a chunk at a time."""
+    X, standardiser = problem.X, problem.standardiser
+    if is_sparse(X):
+        return _fastest_form(standardiser.apply(X[rows]).astype(dtype)).T
+    width = X.shape[1]
+    Z: Array = np.empty((width, len(rows)), dtype, order="C" if kept and width <= _NARROW else "F")
+    for part in chunks(len(rows), width, _CHUNK_CELLS):
+        Z[:, part] = standardiser.apply(X[rows[part]]).T
+    return Z

@@ -47,6 +47,8 @@ def unbeaten(found: Search, sample: Sample, random: np.random.Generator) -> Mini
     exact = len(sample) <= EXACT_UP_TO
     judge = replace(best.objective, sample=sample if exact else best.objective.sample, smoothing=0.0)
     error = judge.errors(best.theta)[0]
+    if judge.sample is not best.objective.sample:
+        best.objective.sample.release()
     rivals = rival_models(found, sample if exact else sample.draw(FINAL_ROWS, random), judge, error)
     errors = judge.errors(rivals)
     majority = problem.constant(sample.class_weights.argmax(), SURE_MARGIN)
@@ -54,6 +56,7 @@ def unbeaten(found: Search, sample: Sample, random: np.random.Generator) -> Mini
     if error > min(errors.min(), baseline) + _TIE:
         best, error = _lowered(best, error, judge, min(errors.min(), baseline))
     if error > errors.min() + _TIE and errors.min() < baseline - _TIE:
+        best.objective.sample.release()
         return _from_rival(found.best.objective.ridge, rivals[[errors.argmin()]], judge, errors.min(), random)
     return best if error < baseline - _TIE else Minimum(found.best.objective, majority)
 

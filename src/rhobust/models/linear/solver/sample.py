@@ -131,6 +131,10 @@ class Sample:
         with _blas().limit(limits=1), ThreadPoolExecutor(threads) as pool:
             yield from pool.map(lambda members: work(self._block(members)), self._parts)
 
+    def release(self) -> None:
+        """Give up the memory of the blocks, which are read again if they are needed."""
+        vars(self).pop("_blocks", None)
+
     @cached_property
     def _keeps_blocks(self) -> bool:
         return self.kept and (is_sparse(self.problem.X) or len(self) <= self.capacity)

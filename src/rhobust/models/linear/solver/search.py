@@ -93,6 +93,7 @@ def search(sample: Sample, strength: float, random: np.random.Generator, n_jobs:
     candidates = _ranked(candidates, objective(candidates).value)
     best = _finished(objective, candidates)
     if objective.sample is not sample:
+        objective.sample.release()
         best = _focused(best, sample, random)
     return Search(_sharpened(best, len(sample)), candidates, screened, screen)
 
@@ -175,7 +176,7 @@ def _sharpened(best: Minimum, rows: int) -> Minimum:
     exact = replace(best.objective, smoothing=0.0)
     before = rows * exact.errors(best.theta)[0]
     for _ in range(_SHARPENINGS):
-        chance = 2 * max(np.count_nonzero(abs(best.theta) > _IN_USE) - 2, 0)
+        chance = 2 * max(int(np.sum(abs(best.theta) > _IN_USE)) - 2, 0)
         if before <= chance:
             break
         trial = sharper(best)
