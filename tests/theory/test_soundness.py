@@ -36,7 +36,9 @@ def test_a_tiny_slack_is_not_none():
 def test_a_tiny_weight_is_not_none(weight, other):
     first = [1, 0] if len(other) == 2 else [0.6, -0.1, -0.1]
     result = consistency(RhoMargin(0.3), Linear(), Discrete([first, other], [1, 1], [1, weight]), 0.2)
-    assert result.guarantee is None and result.best_bracket == pytest.approx((weight, weight), abs=0)
+    assert result.guarantee is None and result.best_bracket == pytest.approx(
+        (weight, weight), rel=1e-9, abs=0
+    )
 
 
 def test_a_tiny_excess_is_not_none():

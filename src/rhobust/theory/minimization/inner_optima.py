@@ -60,12 +60,16 @@ def mean_least_inner_risk(
     places, etas, masses = _by_location(points)
     cases, case = np.unique(np.column_stack([norm(places, hypotheses.p), etas]), axis=0, return_inverse=True)
     least = np.full(len(cases), np.inf)
+
+    def risks(t: Array, arc: Triples, eta: Array) -> Array:
+        lo, score, hi = arc(t)
+        return inner_risk(loss, lo, score, hi, eta, supremum)
+
     for part in chunks(len(cases), GRID):
         sizes, eta = cases[part, :1], cases[part, 1:]
         tries = np.tile(np.linspace(-1, 1, GRID), (len(eta), 1))
         for arc in _arcs(hypotheses, sizes, radius, supremum, on_a_line=places.shape[1] == 1):
-            found = _zoomed(lambda t, arc=arc, eta=eta: inner_risk(loss, *arc(t), eta, supremum), tries)
-            least[part] = np.minimum(least[part], found)
+            least[part] = np.minimum(least[part], _zoomed(partial(risks, arc=arc, eta=eta), tries))
     return float(masses @ least[case])
 
 
