@@ -28,7 +28,7 @@ print(
     f"2. Let each measurement be off by 5% of its range, and {1 - attacked.robust_error:.1%} are still right."
 )
 
-result = rhobust.compare(X, y, threat, test=(X_test, y_test))
+result = rhobust.compare(X, y, threat, test=(X_test, y_test), baseline=ordinary)
 robust = result.report
 print(
     f"3. rhobust's model is right on {1 - robust.clean_error:.1%}, and provably on {1 - robust.robust_error:.1%} "
