@@ -216,9 +216,7 @@ def _attacked(subject: Subject, case: Case, effort: Effort, obstacle: str) -> Ma
     if not effort.attack:
         return MarginBounds(clean, None, None, Found(everyone[:0], case.X[:0]), tuple(notes))
 
-    def scores(inputs: Matrix) -> Array:
-        return subject.real_scores(np.zeros(inputs.shape[0], dtype=int), inputs)
-
+    scores = subject.guiding_scores
     shape = subject.rows.shape if len(subject.rows.shape) > 1 else None
     try:
         found = black_box_attack(scores, case, effort, shape).found

@@ -20,7 +20,10 @@ from rhobust.threat import Threat
 
 #: The model is asked about this many cells at a time.
 _CALL_CELLS = 1 << 22
+#: A model is asked twice about this many rows, to see whether it is random.
 _REPEATED_ROWS = 64
+#: A black box's own scores are cut off here, so that its prediction can be made to outweigh them.
+_LARGEST_SCORE = 1e5
 
 
 class ModelFailedError(InputError):
@@ -121,11 +124,24 @@ class Subject:
 
     def real_scores(self, rows: Array, inputs: Matrix | None = None) -> Array:
         """The predicted class scores highest. Within that, the model's own scores show how near a change is."""
-        scores = 2.0 * np.eye(len(self.classes))[self.decide(rows, inputs)]
-        if self._soft_method:
-            soft = class_scores(self._ask(self._soft_method, rows, inputs)).astype(float)
-            scores += np.nan_to_num(soft / (1 + abs(soft)) / 2)  # between -1/2 and 1/2, and never flat
-        return scores
+        soft = self._soft_scores(rows, inputs)
+        return 2 * self._predicted(rows, inputs) + soft / (1 + abs(soft)) / 2
+
+    def guiding_scores(self, inputs: Matrix) -> Array:
+        """The same for an attack, which steers best by scores that are not squashed. Any row may stand behind them."""
+        rows = np.zeros(inputs.shape[0], dtype=int)
+        return 10 * _LARGEST_SCORE * self._predicted(rows, inputs) + self._soft_scores(rows, inputs)
+
+    def _predicted(self, rows: Array, inputs: Matrix | None) -> Array:
+        return np.eye(len(self.classes))[self.decide(rows, inputs)]
+
+    def _soft_scores(self, rows: Array, inputs: Matrix | None) -> Array:
+        if self._soft_method is None:
+            return np.zeros((len(rows), len(self.classes)))
+        soft = class_scores(self._ask(self._soft_method, rows, inputs)).astype(float)
+        if self._soft_method == "predict_proba":
+            soft = np.log(soft.clip(np.finfo(float).tiny))
+        return np.nan_to_num(soft).clip(-_LARGEST_SCORE, _LARGEST_SCORE)
 
     @cached_property
     def _soft_method(self) -> str | None:

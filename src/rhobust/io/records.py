@@ -67,7 +67,8 @@ def _typed(cells: pa.Array) -> pa.Array:
 def read_json(text: bytes) -> Grid:
     """One object a line, or one list of objects."""
     is_list = text.lstrip().startswith(b"[")
-    records, lines = [], []
+    records: list[dict[str, Any]] = []
+    lines: list[int] = []
     for line, content in enumerate([text] if is_list else text.splitlines(), start=1):
         try:
             found = json.loads(content) if content.strip() else []
@@ -87,7 +88,7 @@ def read_json(text: bytes) -> Grid:
 def _flat(record: dict[str, Any], prefix: str = "", depth: int = 1) -> dict[str, Any]:
     if depth > MAX_NESTING:
         raise InputError(f"{prefix[:-1]!r} is nested more than {MAX_NESTING} deep, which is the limit.")
-    flat = {}
+    flat: dict[str, Any] = {}
     for name, value in record.items():
         flat |= (
             _flat(value, f"{prefix}{name}.", depth + 1) if isinstance(value, dict) else {prefix + name: value}

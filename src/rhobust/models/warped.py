@@ -29,7 +29,7 @@ class _BoxedRegion(Region):
     boxed: int = 0
 
     @property
-    def per_row(self) -> bool:  # type: ignore[override]
+    def per_row(self) -> bool:
         return True
 
     def room(self, X: Array) -> tuple[Array, Array]:
@@ -153,7 +153,8 @@ class WarpedModel(Snapshot):
         parts = {field.name: getattr(region, field.name) for field in fields(region)}
         parts |= {name: np.append(parts[name], np.full(3 * count, value)) for name, value in added.items()}
         scale = np.concatenate([region.scale, widest / (region.radius or 1), np.zeros(2 * count)])
-        return _BoxedRegion(**parts | {"scale": scale, "names": None}, boxed=count)
+        parts.update(scale=scale, names=None)
+        return _BoxedRegion(**parts, boxed=count)
 
     def _raw_inputs(self, found: Array, points: list[Array]) -> Array:
         """For each bent column, the number within its range whose features come nearest to those that were found."""
@@ -175,7 +176,7 @@ class WarpedModel(Snapshot):
 def _worse(margins: MarginBounds, rows: Array, changed: Case, other: MarginBounds) -> MarginBounds:
     """The margins, given that some ``rows`` can also be turned into those of ``changed``, which have ``other``."""
     lower = None if margins.lower is None or other.lower is None else margins.lower.copy()
-    if lower is not None:
+    if lower is not None and other.lower is not None:
         lower[rows] = np.minimum(lower[rows], other.lower)
     if margins.upper is None or other.upper is None or margins.found is None or other.found is None:
         return replace(margins, lower=lower)

@@ -160,7 +160,9 @@ class AdditiveModel(Snapshot):
         starts, clean, lower, upper, found = zip(*parts, strict=True)
         broken = np.concatenate([start + some.rows for start, some in zip(starts, found, strict=True)])
         inputs = stack_rows([some.inputs for some in found])
-        return MarginBounds(*map(np.concatenate, (clean, lower, upper)), found=Found(broken, inputs))
+        return MarginBounds(
+            np.concatenate(clean), np.concatenate(lower), np.concatenate(upper), Found(broken, inputs)
+        )
 
     def _check(self, region: Region) -> None:
         for column in (bend.term.column for bend in self.bends):

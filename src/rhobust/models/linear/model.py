@@ -66,7 +66,7 @@ class LinearModel(Snapshot):
     def inputs(self, case: Case) -> Matrix:
         return Margins(self, case).worst_inputs()
 
-    def breaking(self, case: Case, with_inputs: bool) -> tuple[Array, Found | None]:  # type: ignore[override]
+    def breaking(self, case: Case, with_inputs: bool) -> tuple[Array, Found | None]:
         return least_strengths(Margins(self, case), with_inputs)
 
     def behind(self, features: FeatureMap) -> Snapshot:
