@@ -25,6 +25,7 @@ def test_a_mapped_single_precision_file_is_not_copied(loss, tmp_path):
     np.save(tmp_path / "X.npy", X.astype(np.float32))
     mapped = np.load(tmp_path / "X.npy", mmap_mode="r")
     model = RobustLinearClassifier(Threat(0.05), loss=loss, random_state=0)
+    evaluate(model.fit(X[:100], y[:100]), X[:100], y[:100])  # so that imports on first use do not count
     report, peak = peak_memory(lambda: evaluate(model.fit(mapped, y), mapped, y))
     assert peak < mapped.nbytes
     assert report.certified_error <= evaluate(model.fit(X[:20_000], y[:20_000]), X, y).certified_error + 5e-4

@@ -13,7 +13,7 @@ from typing import NamedTuple
 import numpy as np
 from joblib import Parallel, delayed
 
-from rhobust._utils.arrays import Array
+from rhobust._utils.arrays import Array, chunks
 from rhobust.losses import Formula
 from rhobust.models.linear.solver import starts
 from rhobust.models.linear.solver.descent import Limits, descend
@@ -43,6 +43,8 @@ _MOST_RACE_ROWS = 8000
 #: Workers get a copy of the race's rows in place of X if those are less than this share of it.
 _PORTABLE_SHARE = 0.25
 _RACE, _FINAL = Limits(evaluations=30, tolerance=1e-5), Limits(evaluations=60, tolerance=1e-6)
+#: Candidates are ranked in batches of about so many margins, each of which takes a dozen temporaries.
+_RANKED_MARGINS = 1 << 17
 #: So many candidates are finished, but only one where that takes over so many rows with worst cases of their own.
 _FINALISTS, _COSTLY_ROWS = 3, 10_000
 #: With several classes: the width to which the kinks between them are rounded, and whether rivals count by their
@@ -90,7 +92,8 @@ def search(sample: Sample, strength: float, random: np.random.Generator, n_jobs:
     objective = replace(objective, sample=sample.draw(min(FINAL_ROWS, sample.capacity), random))
     if not len(candidates):
         return Search(Minimum(objective, np.zeros((1, *problem.shape))), candidates, screened, screen)
-    candidates = _ranked(candidates, objective(candidates).value)
+    batches = chunks(len(candidates), len(objective.sample), _RANKED_MARGINS)
+    candidates = _ranked(candidates, np.concatenate([objective(candidates[some]).value for some in batches]))
     best = _finished(objective, candidates)
     if objective.sample is not sample:
         objective.sample.release()
