@@ -15,6 +15,7 @@ from benchmarks import (
     decisions,
     encoding,
     errors,
+    large_files,
     networks,
     speed,
     theory,
@@ -34,6 +35,7 @@ BENCHMARKS = {
         *(decisions.false_alarms, decisions.auto, decisions.wild_files),
         *(trees.tree_verification, trees.tree_compilation),
         theory.verdicts,
+        large_files.large_file,
         encoding.many_categories,
         *(boosting.boosted_tables, boosting.boosted_tables_l2, boosting.boosted_mnist),
         *(boosting.boosted_classes, boosting.boosting_fit),
@@ -86,13 +88,17 @@ def main() -> None:
     parser.add_argument("data", type=Path, help="the data folder")
     parser.add_argument("names", nargs="*", help=f"by default all of: {', '.join(BENCHMARKS)}")
     arguments = parser.parse_args()
-    if not (arguments.data / "tables").is_dir() or set(arguments.names) - BENCHMARKS.keys():
-        parser.error("give a data folder laid out as in docs/benchmarks.md, and names from --help")
+    if unknown := set(arguments.names) - BENCHMARKS.keys():
+        parser.error(f"there is no benchmark {min(unknown)!r}; --help lists them")
     OUT.mkdir(parents=True, exist_ok=True)
     os.environ["PYTHONWARNINGS"] = "ignore"
     warnings.simplefilter("ignore")
     for name in arguments.names or BENCHMARKS:
-        frame = BENCHMARKS[name](arguments.data)
+        try:
+            frame = BENCHMARKS[name](arguments.data)
+        except (FileNotFoundError, ModuleNotFoundError) as lacking:
+            print(f"{name}: skipped. {lacking}\n", flush=True)
+            continue
         (OUT / f"{name}.md").write_text(markdown(frame), encoding="utf-8")
         plot(name, frame)
         print(f"{name}: {BENCHMARKS[name].__doc__}\n\n{markdown(frame)}", flush=True)

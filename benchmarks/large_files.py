@@ -37,11 +37,15 @@ def large_file(folder: Path) -> pd.DataFrame:
     table = pd.DataFrame(X.round(6)).add_prefix("x").assign(label=y)
     rows = {}
     with tempfile.TemporaryDirectory() as scratch:
-        large, small, model = (os.path.join(scratch, name) for name in ("large.csv", "small.csv", "model.json"))
+        large, small, model = (
+            os.path.join(scratch, name) for name in ("large.csv", "small.csv", "model.json")
+        )
         table.to_csv(large, index=False)
         table[:SMALL_ROWS].to_csv(small, index=False)
         size = os.path.getsize(large) / 1e6
-        only_import, read = (process("-c", f"import pandas; {then}") for then in ("", f"pandas.read_csv({large!r})"))
+        only_import, read = (
+            process("-c", f"import pandas; {then}") for then in ("", f"pandas.read_csv({large!r})")
+        )
         for kind in ("linear", "trees"):
             fit = ("-m", "rhobust", "fit", "--target=label", f"--model={kind}", f"--out={model}")
             imports = process(*fit, small, repeats=1)[1]

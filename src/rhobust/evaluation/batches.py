@@ -75,17 +75,17 @@ def _stacked(batches: list[tuple[Any, Any]]) -> tuple[Any, Any]:
 
 
 def _joined(parts: list[Report]) -> Report:
-    def column(values: Iterable[Array | None]) -> Array | None:
+    def column(values: Iterable[Array]) -> Array:
         arrays = list(values)
         return None if any(array is None for array in arrays) else frozen(np.concatenate(arrays))
 
     if any(len(part.classes) > part.known_classes for part in parts):
         raise InputError("Some of the batches hold a label that the model does not know.")
-    margins = MarginBounds(
-        *(column(getattr(part.margins, side) for part in parts) for side in ("clean", "lower", "upper")),  # type: ignore[call-arg]
-        found=None,
-        notes=tuple(dict.fromkeys(note for part in parts for note in part.margins.notes)),
+    clean, lower, upper = (
+        column(getattr(part.margins, side) for part in parts) for side in ("clean", "lower", "upper")
     )
+    notes = tuple(dict.fromkeys(note for part in parts for note in part.margins.notes))
+    margins = MarginBounds(clean, lower, upper, None, notes)
     report = replace(
         parts[0], labels=column(part.labels for part in parts), margins=margins, still_columns=()
     )

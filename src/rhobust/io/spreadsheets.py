@@ -26,9 +26,8 @@ def read_spreadsheet(data: bytes, sheet: str | None, wanted: Wanted) -> Grid:
     errors: list[tuple[int, str]] = []
 
     def rows() -> Iterator[tuple[int, list[Any]]]:
-        for line, row in enumerate(
-            pages[used[0]].to_python(skip_empty_area=False, preserve_errors=True), start=1
-        ):
+        page: list[list[Any]] = pages[used[0]].to_python(skip_empty_area=False, preserve_errors=True)
+        for line, row in enumerate(page, start=1):
             errors.extend((line, cell.value) for cell in row if isinstance(cell, CellError))
             yield line, ["NA" if isinstance(cell, CellError) else cell for cell in row]
 
