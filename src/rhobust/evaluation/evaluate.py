@@ -3,6 +3,7 @@
 import copy
 import math
 from dataclasses import replace
+from functools import partial
 from numbers import Real
 from typing import Any
 
@@ -69,11 +70,12 @@ def evaluate(
         raise InputError(f"time_limit must be a number of seconds, not {time_limit!r}.")
     request = Request(attack, certify, time_limit, progress, n_jobs)
     if y is None:
-        return evaluate_batches(lambda *batch: _evaluate(model, threat, *batch), X, request)
-    return _evaluate(model, threat, X, y, request)
+        return evaluate_batches(partial(evaluate_as_requested, model, threat), X, request)
+    return evaluate_as_requested(model, threat, X, y, request)
 
 
-def _evaluate(model: Any, threat: Threat | None, X: Any, y: Any, request: Request) -> Report:
+def evaluate_as_requested(model: Any, threat: Threat | None, X: Any, y: Any, request: Request) -> Report:
+    """``evaluate``, with its options checked and in one piece."""
     classifier = as_classifier(model, X)
     pipeline = chosen_model(classifier)
     if threat is None and kind_of(pipeline) == "Pipeline" and (threat := own_threat(pipeline[-1])):

@@ -123,7 +123,8 @@ class _Large:
             end -= 1
         head = text[: text.find(b"\n", _HEAD_BYTES) + 1]
         tail_start = text.rfind(b"\n", len(head), end - _TAIL_BYTES) + 1
-        if self.separator == " " or not head or not tail_start or text.count(b"\r") != text.count(b"\r\n"):
+        has_bare_returns = b"\r" in text and text.count(b"\r") != text.count(b"\r\n")
+        if self.separator == " " or not head or not tail_start or has_bare_returns:
             return None
         sample = head + text[tail_start:end]
         cells = Cells.of(_records(sample, self.separator), self.separator)
@@ -137,7 +138,11 @@ class _Large:
         columns = self._columns(body, first, width, numeric) or (
             numeric and self._columns(body, first, width, set())
         )
-        if not columns or len(columns[0]) != text.count(b"\n", 0, end) + 2 - first:
+        if not columns:
+            return None
+        if (
+            b'"' in text and len(columns[0]) != text.count(b"\n", 0, end) + 2 - first
+        ):  # a cell of several lines
             return None
         empty = np.array([np.ones(len(columns[0]), dtype=bool)] * 2)
         for place, column in enumerate(columns):

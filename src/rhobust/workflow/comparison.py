@@ -23,13 +23,15 @@ from rhobust.workflow.baselines import baseline_fitters, fitted_own, in_place_of
 from rhobust.workflow.choice import Settings, choose, fit_copy
 from rhobust.workflow.findings import examine
 from rhobust.workflow.floors import sample_floor
-from rhobust.workflow.judging import attacking_classes, class_names, honest_alarms, judge
+from rhobust.workflow.judging import ALL_CORES, attacking_classes, class_names, honest_alarms, judge
 from rhobust.workflow.partition import Partition, partition
 from rhobust.workflow.split import take
 
 #: Ordinary trees are far harder to decide than robust ones. Beyond this many rows, a baseline's search does not
 #: grow, and the table shows what it leaves open as a range.
 FULLY_SEARCHED_ROWS = 1000
+#: So many held-out rows settle the few parameters of the probabilities.
+CALIBRATION_ROWS = 50_000
 
 
 def compare(
@@ -96,7 +98,7 @@ def compare(
     progress("Fitting the robust model")
     fitted, remarks = _fit_noting_warnings(estimator, rows.X_train, rows.y_train, rows.training_groups)
     progress("Evaluating on the held-out rows")
-    report = evaluate(fitted, rows.X_test, rows.y_test, progress=False)
+    report = evaluate(fitted, rows.X_test, rows.y_test, progress=False, n_jobs=ALL_CORES)
     _calibrate(fitted, rows)
     with warnings.catch_warnings(action="ignore"):
         judged = partial(
@@ -143,6 +145,7 @@ def _fit_noting_warnings(estimator: Any, X: Rows, y: Any, groups: Any) -> tuple[
 def _calibrate(fitted: Any, rows: Partition) -> None:
     """Fit the probabilities on the held-out rows of the classes that the model knows."""
     known = np.flatnonzero(np.isin(rows.y_test, fitted.classes_))
+    known = known[:: max(1, len(known) // CALIBRATION_ROWS)]
     if len(np.unique(rows.y_test[known])) > 1:
         with warnings.catch_warnings(action="ignore"):  # the report's notes name unseen categories
             fitted.calibrate(take(rows.X_test, known), rows.y_test[known])

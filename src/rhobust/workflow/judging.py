@@ -9,13 +9,16 @@ import pandas as pd
 from rhobust._utils.arrays import Array
 from rhobust._utils.errors import InputError, listing
 from rhobust._utils.frames import Rows
-from rhobust.evaluation.evaluate import evaluate
+from rhobust.evaluation.evaluate import evaluate, evaluate_as_requested
 from rhobust.evaluation.reading import as_classifier
 from rhobust.evaluation.report import Report
+from rhobust.evaluation.search import Request
 from rhobust.models.operating_point import alarms, offsets_for, threshold
 from rhobust.threat import Threat
 from rhobust.threat.features import as_list
 
+#: Threads share the rows of a search, which changes no figure.
+ALL_CORES = -1
 _BY_COLUMN = ("scale", "budget", "bounds", "frozen", "increase_only", "decrease_only", "binary")
 
 
@@ -39,8 +42,9 @@ def judge(
     """
     model = as_classifier(model, X)
     threat = on_own_columns(threat, model, X)
-    if rate is None and labels is None and share == 1:
-        return evaluate(model, X, y, threat, time_limit=time_limit, progress=False)
+    request = Request(time_limit=time_limit, progress=False, n_jobs=ALL_CORES, share=share)
+    if rate is None and labels is None:
+        return evaluate_as_requested(model, threat, X, y, request)
     no_attack = Threat(0, profile=threat.profile)
     if labels is None:
         at_rest = evaluate(model, X, y, no_attack, progress=False)
@@ -53,7 +57,7 @@ def judge(
         movers = threat.movers(at_rest.classes)[: at_rest.known_classes]
         if len(honest := honest_alarms(at_rest, movers)):
             at_rest = at_rest.shifted(offsets_for(threshold(honest, rate), movers))
-    return at_rest.under(threat, time_limit=time_limit, share=share)
+    return at_rest.under(threat, **vars(request))
 
 
 def class_names(model: Any, y: Array, given: Sequence[Any] | None = None) -> list[Any] | None:

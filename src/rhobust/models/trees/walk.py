@@ -1,6 +1,7 @@
 """Rows taken down the trees to their scores, in the library's own arithmetic."""
 
 import sys
+from concurrent.futures import ThreadPoolExecutor
 from typing import TYPE_CHECKING
 
 import numpy as np
@@ -70,12 +71,20 @@ class Walk:
 
     def add_leaves_compiled(self, X: Matrix, sums: Array) -> None:
         """Add each row's leaves to its sums, with Numba."""
+        import numba
+
         from rhobust.models.trees.compiled_walk import add_leaves
 
         trees = (self.nodes, self.cuts, self.roots, self.outputs, self.values, self.arithmetic.replays_single)
-        for rows in chunks(X.shape[0], len(self.sources.column), _CACHED_CELLS):
+
+        def add(rows: slice) -> None:
             features = self.sources.gather(X[rows])
             add_leaves(features, sums[rows], *trees, not (len(self.cuts) or np.isnan(features).any()))
+
+        parts = chunks(X.shape[0], len(self.sources.column), _CACHED_CELLS)
+        with ThreadPoolExecutor(numba.config.NUMBA_NUM_THREADS) as pool:
+            shared = X.shape[0] * len(self.roots) > NUMPY_WALKS
+            list(pool.map(add, parts) if shared else map(add, parts))
 
     def add_leaves(self, X: Matrix, sums: Array) -> None:
         """Add each row's leaves to its sums, with NumPy."""
