@@ -30,12 +30,12 @@ def _certified(threat, X, y, X_test, y_test, linear: bool = True) -> dict[str, f
 
 def boosted_tables(folder: Path) -> pd.DataFrame:
     """The table suite's ℓ∞ cases: the booster with its default loss and with the logistic loss."""
-    return errors._suite(folder, errors.THREATS[:3], _certified)
+    return errors.suite(folder, errors.THREATS[:3], _certified)
 
 
 def boosted_tables_l2(folder: Path) -> pd.DataFrame:
     """The table suite's ℓ2 cases: the booster with its default loss and with the logistic loss."""
-    return errors._suite(folder, errors.THREATS[3:], _certified)
+    return errors.suite(folder, errors.THREATS[3:], _certified)
 
 
 def boosted_mnist(folder: Path) -> pd.DataFrame:
@@ -55,7 +55,7 @@ def boosted_classes(folder: Path) -> pd.DataFrame:
         X, X_test, y, y_test = train_test_split(*data.table(folder, name), test_size=0.3, random_state=0)
         for radius in (0.02, 0.05):
             rows[f"{name}, ℓ∞ {radius}"] = _certified(Threat(radius), X, y, X_test, y_test, linear=False)
-    return errors._with_mean(pd.DataFrame(rows).T)
+    return errors.with_mean(pd.DataFrame(rows).T)
 
 
 def boosting_fit(folder: Path, sizes: tuple[int, ...] = (20_000, 1_000_000)) -> pd.DataFrame:

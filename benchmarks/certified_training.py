@@ -19,7 +19,7 @@ from rhobust.torch import AdversarialLoss
 
 RADII = (0.1, 0.3)
 #: The epochs on all of MNIST, in batches of 128.
-EPOCHS = 20
+EPOCHS = 30
 COLUMNS = ["certified", "clean", "worst class, certified", "worst class, clean"]
 
 
@@ -93,14 +93,14 @@ def bounds_training(folder: Path, seeds: int = 2) -> pd.DataFrame:
 
 
 def long_run(folder: Path, radius: float, seed: int = 0, device: str = "cpu") -> list[float]:
-    """The figures of ``COLUMNS`` on all of MNIST, and the seconds that training took."""
-    start = time.perf_counter()
+    """The figures of ``COLUMNS`` on all of MNIST, and the processor seconds that training took."""
+    start = time.process_time()
     model = trained(folder, default(radius), 60_000, EPOCHS * 60_000 // 128, 128, seed, device)
-    seconds = time.perf_counter() - start
+    seconds = time.process_time() - start
     return [*errors(folder, model, radius, 10_000), round(seconds)]
 
 
 def bounds_training_mnist(folder: Path) -> pd.DataFrame:
     """Errors in per cent on MNIST's test images after training on bounds on all of it, a core for each radius."""
     runs = Parallel(-1)(delayed(long_run)(folder, radius) for radius in RADII)
-    return pd.DataFrame(runs, [f"ℓ∞ {radius}" for radius in RADII], [*COLUMNS, "training, s"]).round(2)
+    return pd.DataFrame(runs, [f"ℓ∞ {radius}" for radius in RADII], [*COLUMNS, "training, CPU s"]).round(2)

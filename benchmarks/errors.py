@@ -37,7 +37,7 @@ def _networks(threat, X, y, X_test, y_test) -> dict[str, float]:
     return {name: _error(model.fit(X, y), X_test, y_test) for name, model in models.items()}
 
 
-def _suite(folder: Path, threats: list[Threat], judge) -> pd.DataFrame:
+def suite(folder: Path, threats: list[Threat], judge) -> pd.DataFrame:
     def one_file(name: str) -> pd.Series:
         X, y = data.table(folder, name, distinct=True)
         folds = list(StratifiedKFold(3, shuffle=True, random_state=0).split(X, y))
@@ -45,24 +45,24 @@ def _suite(folder: Path, threats: list[Threat], judge) -> pd.DataFrame:
             [judge(threat, X[a], y[a], X[b], y[b]) for threat in threats for a, b in folds]
         ).mean()
 
-    return _with_mean(
+    return with_mean(
         pd.DataFrame(Parallel(-1)(delayed(one_file)(name) for name in data.BINARY), data.BINARY)
     )
 
 
-def _with_mean(frame: pd.DataFrame) -> pd.DataFrame:
+def with_mean(frame: pd.DataFrame) -> pd.DataFrame:
     frame.loc["mean"] = frame.mean()
     return frame.round(2)
 
 
 def tables(folder: Path) -> pd.DataFrame:
     """The table suite: exact robust error over six threats and three folds."""
-    return _suite(folder, THREATS, _linear)
+    return suite(folder, THREATS, _linear)
 
 
 def table_networks(folder: Path) -> pd.DataFrame:
     """The table suite's ℓ∞ cases: certified error."""
-    return _suite(folder, THREATS[:3], _networks)
+    return suite(folder, THREATS[:3], _networks)
 
 
 def mnist_pairs(folder: Path) -> pd.DataFrame:
@@ -83,7 +83,7 @@ def several_classes(folder: Path) -> pd.DataFrame:
     for name in ("letter", "satimage", "dry_bean"):
         X, X_test, y, y_test = train_test_split(*data.table(folder, name), test_size=0.3, random_state=0)
         rows |= {f"{name}, ℓ∞ {r}": _linear(Threat(r), X, y, X_test, y_test) for r in (0.02, 0.05)}
-    return _with_mean(pd.DataFrame(rows).T)
+    return with_mean(pd.DataFrame(rows).T)
 
 
 def spam(folder: Path) -> pd.DataFrame:
