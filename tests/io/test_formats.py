@@ -122,6 +122,9 @@ def test_dates_are_numbers_of_days(tmp_path):
     ]
     for table in tables:
         np.testing.assert_array_equal(table.X.when, [2.5, 18262, np.nan])
+        assert read(tmp_path, frame.to_csv(index=False), like=table.source).X.when[1] == 18262
+        with pytest.raises(InputError, match="held dates in training, but line 2 has '43831'"):
+            read(tmp_path, "when,x,y\n43831,1,0\n", like=table.source)
     assert "which part is the month" in read(tmp_path, "when,y\n1/2/2020,a\n3/4/2020,b\n").notes[0]
 
 

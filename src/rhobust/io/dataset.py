@@ -19,7 +19,7 @@ class Source:
     """What a model remembers of the file that it was fitted on, so that later files are read alike.
 
     ``columns`` are all the file's columns, with the target and those left out. ``kinds`` says of each column
-    that the model uses whether it holds a "number" or "text". An svmlight file has neither, only the
+    that the model uses whether it holds a "number" or "text", and ``dates`` which numbers are days. An svmlight file has neither, only the
     ``indices`` that its features run over and, if not all of those are columns, the ``features`` that are.
     """
 
@@ -29,6 +29,7 @@ class Source:
     headed: bool = True
     indices: tuple[int, int] | None = None
     features: Sequence[int] | None = None
+    dates: Sequence[str] = ()
 
 
 @dataclass(frozen=True)

@@ -29,6 +29,7 @@ class Grid:
         typed: for a column of text, the values of those of its cells that the file types as numbers, else NaN.
         categories: the columns that the file declares to be categories.
         indexes: the columns that only number the rows.
+        dates: the columns that hold dates, as far as that is known yet.
     """
 
     columns: dict[str, pa.Array]
@@ -39,13 +40,15 @@ class Grid:
     typed: dict[str, Array | None] = field(default_factory=dict)
     categories: set[str] = field(default_factory=set)
     indexes: set[str] = field(default_factory=set)
+    dates: set[str] = field(default_factory=set)
 
     def renamed(self, names: Sequence[str]) -> "Grid":
         new = dict(zip(self.columns, names, strict=True))
         columns, typed = (
             {new[name]: cells for name, cells in part.items()} for part in (self.columns, self.typed)
         )
-        return Grid(columns, self.lines, self.headed, self.notes, self.separator, typed)
+        dates = {new[name] for name in self.dates}
+        return Grid(columns, self.lines, self.headed, self.notes, self.separator, typed, dates=dates)
 
 
 class Wanted(NamedTuple):

@@ -43,6 +43,12 @@ def read_parquet(source: bytes | Path) -> Grid:
     grid = named_grid(names, columns, np.arange(1, table.num_rows + 1), headed=True)
     grid.indexes.update(set(indexes) & grid.columns.keys())
     grid.categories.update(field.name for field in table.schema if pa.types.is_dictionary(field.type))
+    moments = (
+        field.name
+        for field in table.schema
+        if pa.types.is_timestamp(field.type) or pa.types.is_date(field.type)
+    )
+    grid.dates.update(grid.columns.keys() & moments)
     return grid
 
 

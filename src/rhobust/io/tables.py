@@ -9,6 +9,7 @@ from pathlib import Path
 import numpy as np
 import pandas as pd
 import pyarrow as pa
+import pyarrow.compute as pc
 
 from rhobust._utils.arrays import Array
 from rhobust._utils.errors import InputError, choices, listing
@@ -20,7 +21,7 @@ from rhobust.io.delimited import read_delimited
 from rhobust.io.header import Grid, Wanted
 from rhobust.io.records import read_arff, read_json, read_parquet
 from rhobust.io.svmlight import is_svmlight, read_svmlight
-from rhobust.io.values import Spelling, is_missing, parse_columns
+from rhobust.io.values import ISO_DATE, Spelling, is_missing, parse_columns
 
 _SPREADSHEETS = (".xlsx", ".xlsm", ".xlsb", ".xls", ".ods")
 _JSON = re.compile(rb'\s*(\[\s*)?\{\s*"')
@@ -185,12 +186,15 @@ class _Request:
             target = column_named(self.target, names)
             grid, y = _labelled_rows(grid, target)
         kinds = self._kinds(grid, target)
-        X = _features(grid, kinds, self.decimal)
+        X = _features(grid, kinds, self.decimal, self.like.dates if self.like else ())
         kinds = {name: "number" if X[name].dtype == float else "text" for name in kinds}
         kept = {
             name: _texts(grid, name).to_numpy(zero_copy_only=False) for name in self._named(self.keep, names)
         }
-        return Table(X, y, grid.lines, Source(target, names, kinds, grid.headed), grid.notes, kept=kept)
+        source = Source(
+            target, names, kinds, grid.headed, dates=[name for name in kinds if name in grid.dates]
+        )
+        return Table(X, y, grid.lines, source, grid.notes, kept=kept)
 
     def _kinds(self, grid: Grid, target: str | None) -> dict[str, str]:
         """The columns that are features, each with "number", "text", or "" if its cells are to decide."""
@@ -227,12 +231,17 @@ def _labelled_rows(grid: Grid, target: str) -> tuple[Grid, Array]:
     return grid, np.array(spellings.tolist(), dtype=str)[codes]
 
 
-def _features(grid: Grid, kinds: dict[str, str], decimal: str | None) -> pd.DataFrame:
+def _features(grid: Grid, kinds: dict[str, str], decimal: str | None, dates: Sequence[str]) -> pd.DataFrame:
     """An infinite cell counts as missing, since no model can take it."""
     typed = {name for name, kind in kinds.items() if kind != "text" and _is_number(grid.columns[name])}
     spellings = [
         Spelling(name, _texts(grid, name), grid.typed.get(name)) for name in kinds if name not in typed
     ]
+    grid.dates.update(
+        column.name for column in spellings if kinds[column.name] != "text" and column.days is not None
+    )
+    for name in dates:
+        _check_dates(grid, name)
     values = parse_columns(
         spellings,
         lambda row: f"line {grid.lines[row]}",
@@ -256,6 +265,20 @@ def _features(grid: Grid, kinds: dict[str, str], decimal: str | None) -> pd.Data
                 f"Infinite cells of {name!r} count as missing ({len(lines):,}): line {listing(lines)}."
             )
     return pd.DataFrame({name: values[name] for name in kinds}, copy=False)
+
+
+def _check_dates(grid: Grid, name: str) -> None:
+    """Refuse anything else where a model was fitted on dates. A spreadsheet's serial numbers would pass for days."""
+    if name in grid.dates:
+        return
+    cells = _texts(grid, name)
+    odd = ~is_missing(cells) & ~pc.match_substring_regex(cells, ISO_DATE).to_numpy(zero_copy_only=False)
+    if odd.any():
+        row = int(odd.argmax())
+        raise InputError(
+            f"Column {name!r} held dates in training, but line {grid.lines[row]} has {cells[row].as_py()[:60]!r}. "
+            "Write dates as 2024-12-31."
+        )
 
 
 def _is_number(cells: pa.Array) -> bool:

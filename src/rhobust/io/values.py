@@ -16,7 +16,7 @@ from rhobust._utils.frames import mostly_numbers, read_numbers
 from rhobust._utils.numerals import readings
 from rhobust._utils.spellings import MISSING, MISSING_NUMBER, respelled
 
-_ISO_DATE = r"^\d{4}-\d\d-\d\d"
+ISO_DATE = r"^\d{4}-\d\d-\d\d"
 
 
 def is_missing(cells: pa.Array, spellings: tuple[str, ...] = MISSING) -> Array:
@@ -52,11 +52,14 @@ class Spelling:
 
     @cached_property
     def days(self) -> Array | None:
-        """If the cells are dates that begin with the year, their numbers of days."""
-        if not pc.any(pc.match_substring_regex(self.cells.unique(), _ISO_DATE)).as_py():
+        """If the cells are dates such as 2024-12-31, their numbers of days."""
+        if (
+            self.plain is not None
+            or not pc.any(pc.match_substring_regex(self.cells.unique(), ISO_DATE)).as_py()
+        ):
             return None
         days, words = read_numbers(self.cells.to_pandas())
-        is_date = pc.match_substring_regex(self.cells, _ISO_DATE).to_numpy(zero_copy_only=False)
+        is_date = pc.match_substring_regex(self.cells, ISO_DATE).to_numpy(zero_copy_only=False)
         return None if words.any() or (~is_date & ~np.isnan(days)).any() else days
 
     @cached_property
@@ -83,7 +86,7 @@ def parse_columns(
     ``kinds`` fixes some columns as "number" or "text". ``place`` says where a row is in the file.
     """
     spellings = {column.name: column for column in columns if kinds.get(column.name) != "text"}
-    dates = {name for name, column in spellings.items() if column.plain is None and column.days is not None}
+    dates = {name for name, column in spellings.items() if column.days is not None}
     numeric = {
         name: spelling
         for name, spelling in spellings.items()
