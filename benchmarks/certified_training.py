@@ -84,7 +84,7 @@ def _short_run(folder: Path, radius: float, recipe: str, seed: int) -> list[floa
     return errors(folder, trained(folder, criterion, 10_000, 1000, 64, seed), radius, 500)
 
 
-def bounds_training(folder: Path, seeds: int = 2) -> pd.DataFrame:
+def bounds_training(folder: Path, seeds: int = 3) -> pd.DataFrame:
     """Errors in per cent on 500 MNIST images after 1,000 batches of 64 from 10,000, as means over seeds."""
     cases = [(radius, recipe) for radius in RADII for recipe in ("rhobust", "textbook")]
     runs = Parallel(-1)(delayed(_short_run)(folder, *case, seed) for case in cases for seed in range(seeds))
