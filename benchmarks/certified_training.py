@@ -18,8 +18,8 @@ from rhobust import Threat, evaluate
 from rhobust.torch import AdversarialLoss
 
 RADII = (0.1, 0.3)
-#: The epochs on all of MNIST, in batches of 128.
-EPOCHS = 30
+#: The epochs on all of MNIST, in batches of 128: as many as one core does in under ten minutes.
+EPOCHS = 20
 COLUMNS = ["certified", "clean", "worst class, certified", "worst class, clean"]
 
 

@@ -45,9 +45,7 @@ def suite(folder: Path, threats: list[Threat], judge) -> pd.DataFrame:
             [judge(threat, X[a], y[a], X[b], y[b]) for threat in threats for a, b in folds]
         ).mean()
 
-    return with_mean(
-        pd.DataFrame(Parallel(-1)(delayed(one_file)(name) for name in data.BINARY), data.BINARY)
-    )
+    return with_mean(pd.DataFrame(Parallel(-1)(delayed(one_file)(name) for name in data.BINARY), data.BINARY))
 
 
 def with_mean(frame: pd.DataFrame) -> pd.DataFrame:
