@@ -19,8 +19,9 @@ class Source:
     """What a model remembers of the file that it was fitted on, so that later files are read alike.
 
     ``columns`` are all the file's columns, with the target and those left out. ``kinds`` says of each column
-    that the model uses whether it holds a "number" or "text", and ``dates`` which numbers are days. An svmlight file has neither, only the
-    ``indices`` that its features run over and, if not all of those are columns, the ``features`` that are.
+    that the model uses whether it holds a "number" or "text", and ``dates`` which numbers are days. An
+    svmlight file has neither, only the ``indices`` that its features run over and, if not all of those are
+    columns, the ``features`` that are.
     """
 
     target: str | None = None

@@ -82,7 +82,8 @@ class Walk:
             add_leaves(features, sums[rows], *trees, not (len(self.cuts) or np.isnan(features).any()))
 
         parts = chunks(X.shape[0], len(self.sources.column), _CACHED_CELLS)
-        with ThreadPoolExecutor(numba.config.NUMBA_NUM_THREADS) as pool:
+        threads = numba.config.NUMBA_NUM_THREADS  # type: ignore[attr-defined]
+        with ThreadPoolExecutor(threads) as pool:
             shared = X.shape[0] * len(self.roots) > NUMPY_WALKS
             list(pool.map(add, parts) if shared else map(add, parts))
 
