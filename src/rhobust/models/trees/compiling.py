@@ -42,26 +42,30 @@ def kernel(function: Callable[..., Any]) -> Any:
 
 @cache
 def _digest(folder: Path) -> str:
-    return hashlib.sha256(b"".join(path.read_bytes() for path in sorted(folder.glob("*.py")))).hexdigest()[
-        :12
-    ]
+    sources = b"".join(path.read_bytes() for path in sorted(folder.glob("*.py")))
+    return hashlib.sha256(sources).hexdigest()[:12]
 
 
 class _Display(event.Listener):
     """Counts the functions that Numba compiles. One that is loaded from the cache raises no event."""
 
     def __init__(self, what: str, progress: bool | None) -> None:
-        console = Console(stderr=True)
-        text = f"Compiling {what}, once for this installation: {{task.completed}} functions"
-        hidden = not (console.is_terminal if progress is None else progress)
-        self.bar = Progress(SpinnerColumn(), text, TimeElapsedColumn(), console=console, disable=hidden)
-        self.task = self.bar.add_task("", total=None)
+        self._what, self._progress = what, progress
+        self.bar: Progress | None = None
 
     def on_start(self, _: event.Event) -> None:
+        if self.bar is not None:
+            return
+        console = Console(stderr=True)
+        text = f"Compiling {self._what}, once for this installation: {{task.completed}} functions"
+        hidden = not (console.is_terminal if self._progress is None else self._progress)
+        self.bar = Progress(SpinnerColumn(), text, TimeElapsedColumn(), console=console, disable=hidden)
+        self.bar.add_task("", total=None)
         self.bar.start()
 
     def on_end(self, _: event.Event) -> None:
-        self.bar.advance(self.task)
+        if self.bar is not None:
+            self.bar.advance(self.bar.task_ids[0])
 
 
 @contextmanager
@@ -72,5 +76,5 @@ def compiling(what: str, progress: bool | None = None) -> Iterator[None]:
         with event.install_listener("numba:compile", display):
             yield
     finally:
-        if display.bar.live.is_started:
+        if display.bar is not None and display.bar.live.is_started:
             display.bar.stop()

@@ -1,5 +1,6 @@
 """An ensemble and a threat, ready to decide any batch of rows."""
 
+from dataclasses import replace
 from typing import NamedTuple
 
 import numpy as np
@@ -49,7 +50,11 @@ class Verdicts(NamedTuple):
 
 
 class Problem:
-    """Plain data, which joblib can send to its workers. With ``nearest``, an input goes no further than it must."""
+    """Plain data, which joblib can send to its workers. With ``nearest``, an input goes no further than it must.
+
+    Attributes:
+        trees: the ensemble as a function of the variables' values.
+    """
 
     def __init__(self, ensemble: TreeEnsemble, region: Region, X: Matrix, nearest: bool) -> None:
         self.nearest = nearest
@@ -57,6 +62,7 @@ class Problem:
         assert restated.sources is not None
         self.moves = Moves(region, restated.sources)
         self.layout = Layout(restated, self.moves)
+        self.trees = replace(restated, sources=None, n_features=len(self.moves.scale))
 
     def decide(self, batch: Batch, work: int) -> Verdicts:
         """Search each row for about ``work`` steps."""

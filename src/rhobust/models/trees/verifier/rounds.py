@@ -1,5 +1,6 @@
 """Sharing out the search: every open row gets the same work, and those still open get more in the next round."""
 
+import math
 import time
 from collections.abc import Iterable
 from itertools import takewhile
@@ -12,6 +13,7 @@ from rich.progress import track
 from rhobust._utils.arrays import CHUNK_CELLS, Array
 from rhobust.models.base import Effort
 from rhobust.models.trees.verifier.problem import Batch, Problem, Verdicts
+from rhobust.models.trees.verifier.transfer import Transfer
 
 #: Steps of work, each a look at one leaf or state. The least gives a row its first few nodes, which is how a
 #: search with a deadline starts, so as to get to every row. The ample amount decides nearly any row.
@@ -24,6 +26,9 @@ DEFAULT_WORK, ROW_WORK = 1 << 30, 1 << 19
 _BATCH_WORK, _TIMED_BATCH_WORK = 1 << 28, 1 << 22
 #: Progress is not worth showing unless the work could be this much.
 _VISIBLE_WORK = 1 << 29
+#: The first round goes in waves, each of which meets the inputs that those before it found. The first has so
+#: many rows, and each later one so many times more.
+_FIRST_WAVE, _WAVE_GROWTH = 128, 4
 #: More than any machine will do, and still an int64.
 _ENDLESS_WORK = 1 << 60
 
@@ -38,7 +43,7 @@ class Rounds:
 
     Attributes:
         lower, upper: bounds on each row's worst margin. ``upper`` is −inf for a broken row.
-        values, sizes: for the broken rows, see ``Verdicts``.
+        values, sizes: for the broken rows, see ``Verdicts``. The sizes are known only for a ``nearest`` problem.
         work, nodes: the steps taken, and the nodes of the search.
     """
 
@@ -58,9 +63,12 @@ class Rounds:
         started, rows, work = time.monotonic(), np.arange(len(self.lower)), LEAST_WORK
         if self.effort.deadline is None:
             work = max(work, min(self.allowance // max(len(rows), 1), AMPLE_WORK))
+        transfers = self.problem.moves.region.p == math.inf and not self.problem.nearest
+        search = self._round_in_waves if transfers else self._round
         while len(rows):
             before = self.work
-            self._round(rows, work)
+            search(rows, work)
+            search = self._round
             rows = rows[(self.lower[rows] <= 0) & ~self.broken[rows]]
             exhausted = 2 * (self.work - before) < work  # no row ran out of work, so more would not help
             affordable = self._affordable(len(rows), time.monotonic() - started)
@@ -75,6 +83,21 @@ class Rounds:
             return (self.allowance - self.work) // max(rows, 1)
         left = min(self.work / max(seconds, 1e-3) * self.effort.seconds_left, _ENDLESS_WORK)
         return int(left) // max(rows, effective_n_jobs(self.effort.n_jobs))
+
+    def _round_in_waves(self, rows: Array, work: int) -> None:
+        transfer, size = Transfer(self.problem, self.batch), _FIRST_WAVE
+        waiting = np.random.default_rng(0).permutation(rows)  # a file may be sorted by class
+        while len(waiting) and self.effort.seconds_left > 0:
+            size = size if 2 * size < len(waiting) else len(waiting)
+            wave, waiting, size = np.sort(waiting[:size]), waiting[size:], size * _WAVE_GROWTH
+            broken, values = transfer.attack(wave)
+            self.upper[broken], self.values[broken] = -np.inf, values
+            searched, before = np.setdiff1d(wave, broken, assume_unique=True), self.work
+            self._round(searched, work)
+            donors = searched[self.broken[searched]]
+            if len(waiting):
+                transfer.learn(donors, self.values[donors], len(searched), self.work - before)
+        self.work += transfer.work
 
     def _round(self, rows: Array, work: int) -> None:
         cells = 3 * self.problem.moves.modes * max(len(self.problem.moves.scale), 1)
