@@ -8,10 +8,10 @@ from torch import nn
 from torch.nn import functional as F
 
 from rhobust import Threat, evaluate
-from rhobust.models.network.attack import strong_attack
-from rhobust.models.network.masking import attack_network
+from rhobust.models.network.attack.masking import attack_network
+from rhobust.models.network.attack.pgd import strong_attack
+from rhobust.models.network.attack.straight_through import straight_through
 from rhobust.models.network.scores import rival_margins
-from rhobust.models.network.straight_through import straight_through
 from rhobust.threat.steps import Neighbourhood
 
 THREAT = Threat(0.06, bounds=(0, 1))

@@ -7,16 +7,17 @@ from torch import nn
 
 from rhobust import Threat, evaluate
 from rhobust.models import network
-from rhobust.models.network import activations, tightening
-from rhobust.models.network.bounds import Relaxation, margin_bounds, margin_functions
-from rhobust.models.network.branching import branch_and_bound
-from rhobust.models.network.budget import Budget
-from rhobust.models.network.goals import Goals
-from rhobust.models.network.operators import Box
+from rhobust.models.network.bounds.coefficients import Whole, patch_layout
+from rhobust.models.network.bounds.relaxation import Relaxation, margin_bounds, margin_functions
+from rhobust.models.network.branching import tightening
+from rhobust.models.network.branching.activation_splitting import branch_and_bound
+from rhobust.models.network.branching.budget import Budget
+from rhobust.models.network.branching.goals import Goals
+from rhobust.models.network.branching.tightening import Tightener
+from rhobust.models.network.operators import activations
+from rhobust.models.network.operators.base import Box
 from rhobust.models.network.reading.live import LiveGraph
 from rhobust.models.network.scores import rival_margins
-from rhobust.models.network.tightening import Tightener
-from rhobust.models.network.windows import Whole, patch_layout
 from rhobust.threat.steps import Neighbourhood
 from rhobust.torch import worst_case_input
 from tests.network.modules import BLOCKS, SHAPE, Written, network_of, random_network, with_statistics

@@ -12,7 +12,8 @@ from torch import nn
 from rhobust import Threat
 from rhobust.models import network
 from rhobust.models.base import Case, Effort, least_margins
-from rhobust.models.network import branching, budget, findings, proving, rationing, tuning
+from rhobust.models.network.branching import activation_splitting, budget, tuning
+from rhobust.models.network.verification import findings, proving, rationing
 from tests.network.modules import SHAPE, network_of, relu_network
 
 
@@ -89,9 +90,9 @@ def test_rows_on_the_brink_are_decided_also_by_linear_programs_alone(
 ):
     if not tuned:
         monkeypatch.setattr(tuning, "_RATE", 0)
-    solved, solve = [], branching.solve_leaves
+    solved, solve = [], activation_splitting.solve_leaves
     monkeypatch.setattr(
-        branching, "solve_leaves", lambda *given: solved.append(len(given[1])) or solve(*given)
+        activation_splitting, "solve_leaves", lambda *given: solved.append(len(given[1])) or solve(*given)
     )
     threat = Threat(radius, norm, bounds=(0, 1))
     for seed, margin in itertools.product(range(2), (1e-4, -1e-4)):
@@ -146,14 +147,14 @@ def test_work_stops_soon_after_the_deadline_and_stays_sound(ticks, monkeypatch):
 
 
 def test_branches_stay_within_their_memory(monkeypatch):
-    monkeypatch.setattr(branching, "_MOST_BYTES", 20_000)
-    held, first = [], branching._first_of_each_goal
+    monkeypatch.setattr(activation_splitting, "_MOST_BYTES", 20_000)
+    held, first = [], activation_splitting._first_of_each_goal
 
     def watched(branches, *given, **named):
         held.append(sum(field.nbytes for field in vars(branches).values()))
         return first(branches, *given, **named)
 
-    monkeypatch.setattr(branching, "_first_of_each_goal", watched)
+    monkeypatch.setattr(activation_splitting, "_first_of_each_goal", watched)
     monkeypatch.setattr(rationing, "default_work", lambda *_: 5e9)
     bound(relu_network([20, 40, 40, 3], 0), torch.rand(6, 20), Threat(0.06))
     assert 10_000 < max(held) <= 20_000

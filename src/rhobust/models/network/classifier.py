@@ -8,7 +8,8 @@ from torch import Tensor, fx, nn
 
 from rhobust._utils.arrays import Array, chunks
 from rhobust._utils.errors import InputError
-from rhobust.models.network.scores import as_scores, output_of, placement, threshold, untouched
+from rhobust.models.network.running import placement, untouched
+from rhobust.models.network.scores import as_scores, output_of, threshold
 
 #: How many rows are kept, on which the module is traced and the trace is checked.
 EXAMPLES = 7

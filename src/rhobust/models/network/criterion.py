@@ -6,11 +6,12 @@ from torch import Tensor, nn
 from rhobust._utils.errors import InputError
 from rhobust.models.base import UnreadableError
 from rhobust.models.network import schedule
-from rhobust.models.network.attack import training_attack
-from rhobust.models.network.bounds import margin_bounds
+from rhobust.models.network.attack.pgd import training_attack
+from rhobust.models.network.bounds.relaxation import margin_bounds
 from rhobust.models.network.reading.live import LiveGraph
+from rhobust.models.network.running import placement, probing, unwrapped
 from rhobust.models.network.schedule import MarginLoss, Overshoot, Stage, check_loss
-from rhobust.models.network.scores import Scorer, class_labels, placement, probing, rival_margins, unwrapped
+from rhobust.models.network.scores import Scorer, class_labels, rival_margins
 from rhobust.threat import Threat
 from rhobust.threat.steps import Neighbourhood
 

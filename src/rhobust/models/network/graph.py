@@ -9,8 +9,9 @@ from typing import Any, NamedTuple
 import torch
 from torch import Tensor
 
-from rhobust.models.network.activations import Activation, ReLU
-from rhobust.models.network.operators import Affine, Box, Convolution, Dense, Operator
+from rhobust.models.network.operators.activations import Activation, ReLU
+from rhobust.models.network.operators.affine import Affine, Convolution, Dense
+from rhobust.models.network.operators.base import Box, Operator
 from rhobust.models.network.precision import EXACT, Precision
 
 #: The work of a pass is counted in multiply-adds of a matrix product. In those, on a CPU: what all else costs

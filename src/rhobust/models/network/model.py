@@ -15,18 +15,19 @@ from torch import Tensor
 from rhobust._utils.arrays import Array, Matrix, dense
 from rhobust.models.base import Case, Effort, MarginBounds, Snapshot, UnreadableError
 from rhobust.models.features import FeatureMap
-from rhobust.models.network.activations import Activation, ReLU
-from rhobust.models.network.bounds import Relaxation
-from rhobust.models.network.budget import batch_size
+from rhobust.models.network.batching import batch_size
+from rhobust.models.network.bounds.coefficients import Whole
+from rhobust.models.network.bounds.relaxation import Relaxation
 from rhobust.models.network.classifier import ModuleClassifier
-from rhobust.models.network.findings import Target
 from rhobust.models.network.graph import Graph, Input, Node, dense_graph
-from rhobust.models.network.operators import Dense, Preprocessing, Sum
+from rhobust.models.network.operators.activations import Activation, ReLU
+from rhobust.models.network.operators.affine import Dense, Preprocessing, Sum
 from rhobust.models.network.precision import Precision
 from rhobust.models.network.reading.tracing import tie_margin, without_last_sigmoid
-from rhobust.models.network.scores import Scorer, as_scores, plain_arithmetic, untouched
-from rhobust.models.network.search import Search
-from rhobust.models.network.windows import Whole
+from rhobust.models.network.running import plain_arithmetic, untouched
+from rhobust.models.network.scores import Scorer, as_scores
+from rhobust.models.network.verification.findings import Target
+from rhobust.models.network.verification.search import Search
 from rhobust.models.warped import WarpedModel
 from rhobust.threat import Threat
 from rhobust.threat.steps import Neighbourhood

@@ -18,7 +18,8 @@ from rhobust.models.network.classifier import EXAMPLES, LEAST_WIDTH, as_tensor, 
 from rhobust.models.network.readers import traced_network
 from rhobust.models.network.reading.onnx_operators import OnnxFunction
 from rhobust.models.network.reading.tracing import Trace, trace
-from rhobust.models.network.scores import SCORE_NAMES, as_scores, plain_arithmetic
+from rhobust.models.network.running import plain_arithmetic
+from rhobust.models.network.scores import SCORE_NAMES, as_scores
 
 _INPUT_TYPES = {
     "tensor(float)": torch.float32,

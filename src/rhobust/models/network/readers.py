@@ -10,11 +10,12 @@ import torch
 from torch import Tensor
 
 from rhobust.models.base import Snapshot, UnreadableError
-from rhobust.models.network.activations import ReLU, Sigmoid, Tanh
 from rhobust.models.network.classifier import EXAMPLES, ModuleClassifier, repeated
 from rhobust.models.network.model import Network, OpaqueNetwork, dense_network
+from rhobust.models.network.operators.activations import ReLU, Sigmoid, Tanh
 from rhobust.models.network.reading.tracing import Trace, trace
-from rhobust.models.network.scores import as_scores, untouched
+from rhobust.models.network.running import untouched
+from rhobust.models.network.scores import as_scores
 
 if TYPE_CHECKING:
     from sklearn.neural_network import MLPClassifier

@@ -17,7 +17,7 @@ from rhobust._utils.arrays import Array
 from rhobust._utils.standardising import Standardiser
 from rhobust.losses import Loss
 from rhobust.models.network import schedule
-from rhobust.models.network.bounds import margin_bounds
+from rhobust.models.network.bounds.relaxation import margin_bounds
 from rhobust.models.network.graph import dense_graph
 from rhobust.models.training import Training
 from rhobust.threat.steps import Neighbourhood

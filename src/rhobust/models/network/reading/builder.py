@@ -13,7 +13,8 @@ from torch import Tensor
 
 from rhobust.models.base import UnreadableError
 from rhobust.models.network.graph import Input, Node
-from rhobust.models.network.operators import Box, Gather, Operator
+from rhobust.models.network.operators.affine import Gather
+from rhobust.models.network.operators.base import Box, Operator
 from rhobust.models.network.precision import EXACT, Precision
 
 #: The numbers of the cells that hold no unit of the first row. Its units count from 1.

@@ -11,8 +11,9 @@ from typing import Any, NamedTuple
 import torch
 from torch import Tensor
 
-from rhobust.models.network import activations
-from rhobust.models.network.operators import Clip, Convolution, Dense, LeakyReLU, Maximum, Product, Sum
+from rhobust.models.network.operators import activations
+from rhobust.models.network.operators.affine import Convolution, Dense, Sum
+from rhobust.models.network.operators.rewritten import Clip, LeakyReLU, Maximum, Product
 from rhobust.models.network.precision import EXACT, Precision
 from rhobust.models.network.reading.builder import Builder, Fetch, Maker, Traced, UnsupportedError, own_cells
 

@@ -5,7 +5,8 @@ from torch import Tensor, nn
 
 from rhobust.models.network.graph import Graph
 from rhobust.models.network.reading.tracing import trace, without_last_sigmoid
-from rhobust.models.network.scores import output_of, untouched
+from rhobust.models.network.running import untouched
+from rhobust.models.network.scores import output_of
 
 
 class LiveGraph:

@@ -9,7 +9,7 @@ from typing import Any
 
 from torch import Tensor
 
-from rhobust.models.network.operators import Convolution, Dense
+from rhobust.models.network.operators.affine import Convolution, Dense
 from rhobust.models.network.precision import EXACT
 from rhobust.models.network.reading import elementwise
 from rhobust.models.network.reading.builder import Builder, Fetch, Traced, UnsupportedError

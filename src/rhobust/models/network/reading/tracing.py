@@ -11,9 +11,11 @@ from torch import Tensor
 from torch.utils._pytree import tree_leaves, tree_map_only
 
 from rhobust.models.base import UnreadableError
-from rhobust.models.network.activations import ReLU, Sigmoid
 from rhobust.models.network.graph import Graph
-from rhobust.models.network.operators import Box, Clip, Sum
+from rhobust.models.network.operators.activations import ReLU, Sigmoid
+from rhobust.models.network.operators.affine import Sum
+from rhobust.models.network.operators.base import Box
+from rhobust.models.network.operators.rewritten import Clip
 from rhobust.models.network.precision import Precision
 from rhobust.models.network.reading.builder import OTHER_ROW, Builder, Softmax, Traced, Unknown
 from rhobust.models.network.reading.recorder import Call, Exits, Recorder

@@ -10,7 +10,7 @@ import torch
 from torch import Tensor
 from torch.nn import functional as F
 
-from rhobust.models.network.operators import Box, Operator
+from rhobust.models.network.operators.base import Box, Operator
 
 #: Where a curve is sampled to choose a line's slope, in half-widths from the middle. Any slope is sound.
 _SAMPLES = (0.125, 0.25, 0.5, 0.75, 1.0)

@@ -1,46 +1,16 @@
 """What branch and bound works on: functions to be proved above a target, and the parts of their regions."""
 
-from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
-from typing import Self
 
 import torch
 from torch import Tensor
 from torch.nn import functional as F
 
-from rhobust.models.network.activations import Activation
-from rhobust.models.network.bounds import Relaxation
-from rhobust.models.network.operators import Box
-
-
-class Batch:
-    """A dataclass of tensors that all have one entry for each member of a batch."""
-
-    def __len__(self) -> int:
-        return len(next(iter(vars(self).values())))
-
-    def take(self, members: Tensor) -> Self:
-        """The members at some positions."""
-        return type(self)(*(field.index_select(0, members) for field in vars(self).values()))
-
-    def where(self, flags: Tensor) -> Self:
-        """The flagged members."""
-        return self.take(flags.nonzero()[:, 0])
-
-    @classmethod
-    def joined(cls, parts: Sequence[Self]) -> Self:
-        """Several batches as one. Matrices with fewer columns are filled up with 0."""
-        return cls(*map(_stacked, zip(*(vars(part).values() for part in parts), strict=True)))
-
-
-def _stacked(parts: Sequence[Tensor]) -> Tensor:
-    if parts[0].dim() == 1:
-        return torch.cat(list(parts))
-    width = max(part.shape[1] for part in parts)
-    return torch.cat(
-        [part if part.shape[1] == width else F.pad(part, (0, width - part.shape[1])) for part in parts]
-    )
+from rhobust.models.network.batching import Batch
+from rhobust.models.network.bounds.relaxation import Relaxation
+from rhobust.models.network.operators.activations import Activation
+from rhobust.models.network.operators.base import Box
 
 
 @dataclass(eq=False)

@@ -8,9 +8,9 @@ from typing import NamedTuple
 import torch
 from torch import Tensor
 
-from rhobust.models.network.activations import Activation
 from rhobust.models.network.graph import Graph
-from rhobust.models.network.operators import Affine, Convolution, Sum
+from rhobust.models.network.operators.activations import Activation
+from rhobust.models.network.operators.affine import Affine, Convolution, Sum
 
 
 @dataclass(frozen=True, eq=False)

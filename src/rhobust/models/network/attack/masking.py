@@ -12,8 +12,8 @@ from torch import Tensor
 from rhobust._utils.arrays import Array
 from rhobust.models.base import Case, Effort
 from rhobust.models.black_box import black_box_attack
-from rhobust.models.network.attack import Score, random_signs, strong_attack
-from rhobust.models.network.straight_through import straight_through
+from rhobust.models.network.attack.pgd import Score, random_signs, strong_attack
+from rhobust.models.network.attack.straight_through import straight_through
 from rhobust.threat.steps import Neighbourhood
 
 #: The checks look at so many rows, and at each along so many random directions.

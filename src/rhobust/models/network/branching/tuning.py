@@ -11,11 +11,12 @@ import torch
 from torch import Tensor
 from torch.linalg import vecdot
 
-from rhobust.models.network.bounds import Backward, Relaxation
-from rhobust.models.network.budget import Budget
-from rhobust.models.network.goals import Batch, Branches, Goals, end_to_end
-from rhobust.models.network.operators import Affine
-from rhobust.models.network.windows import Whole
+from rhobust.models.network.batching import Batch
+from rhobust.models.network.bounds.coefficients import Whole
+from rhobust.models.network.bounds.relaxation import Backward, Relaxation
+from rhobust.models.network.branching.budget import Budget
+from rhobust.models.network.branching.goals import Branches, Goals, end_to_end
+from rhobust.models.network.operators.affine import Affine
 
 #: Adam's first step, as a share of a slope's range and of a multiplier's natural size, and its decay per step.
 #: Runs are short, so the steps are large and the memories of the gradient and of its square are brief.

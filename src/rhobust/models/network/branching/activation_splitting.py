@@ -6,11 +6,12 @@ from typing import NamedTuple
 import torch
 from torch import Tensor
 
-from rhobust.models.network.activations import Activation, Lines
-from rhobust.models.network.budget import Budget, batch_size, batches
-from rhobust.models.network.goals import Branches, Goals
-from rhobust.models.network.leaves import solve_leaves
-from rhobust.models.network.tuning import Closed, Tuned, tune
+from rhobust.models.network.batching import batch_size, batches
+from rhobust.models.network.branching.budget import Budget
+from rhobust.models.network.branching.goals import Branches, Goals
+from rhobust.models.network.branching.leaves import solve_leaves
+from rhobust.models.network.branching.tuning import Closed, Tuned, tune
+from rhobust.models.network.operators.activations import Activation, Lines
 
 #: Steps of tuning for a goal's first bound, and for a branch, which starts from its parent's.
 ROOT_STEPS, _BRANCH_STEPS = 12, 7

@@ -3,15 +3,16 @@
 import torch
 from torch import Tensor
 
-from rhobust.models.network.bounds import Relaxation, margin_functions
-from rhobust.models.network.branching import branch_and_bound
-from rhobust.models.network.budget import Budget, batch_size, batches
-from rhobust.models.network.findings import Candidates, Findings, Problems
-from rhobust.models.network.goals import Goals
+from rhobust.models.network.batching import batch_size, batches
+from rhobust.models.network.bounds.coefficients import Whole
+from rhobust.models.network.bounds.relaxation import Relaxation, margin_functions
+from rhobust.models.network.branching.activation_splitting import branch_and_bound
+from rhobust.models.network.branching.budget import Budget
+from rhobust.models.network.branching.goals import Goals
+from rhobust.models.network.branching.input_splitting import MOST_INPUTS, Halving
+from rhobust.models.network.branching.tightening import Tightener
 from rhobust.models.network.graph import Graph
-from rhobust.models.network.halving import MOST_INPUTS, Halving
-from rhobust.models.network.tightening import Tightener
-from rhobust.models.network.windows import Whole
+from rhobust.models.network.verification.findings import Candidates, Findings, Problems
 
 #: The share of an allowance that goes to the bounds on the inner layers.
 _INNER_SHARE = 0.5

@@ -9,11 +9,13 @@ import torch
 from torch import Tensor
 from torch.linalg import vecdot
 
-from rhobust.models.network.activations import Activation, Lines
+from rhobust.models.network.bounds.coefficients import Whole
+from rhobust.models.network.bounds.rounding import Rounding
 from rhobust.models.network.graph import Graph
-from rhobust.models.network.operators import Affine, Box, Operator, Rewritten, powered
-from rhobust.models.network.rounding import Rounding
-from rhobust.models.network.windows import Whole
+from rhobust.models.network.operators.activations import Activation, Lines
+from rhobust.models.network.operators.affine import Affine, powered
+from rhobust.models.network.operators.base import Box, Operator
+from rhobust.models.network.operators.rewritten import Rewritten
 from rhobust.threat.steps import Neighbourhood
 
 

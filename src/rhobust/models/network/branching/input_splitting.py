@@ -5,13 +5,13 @@ from dataclasses import dataclass, replace
 import torch
 from torch import Tensor
 
-from rhobust.models.network.bounds import Relaxation, margin_functions
-from rhobust.models.network.branching import Witness
-from rhobust.models.network.budget import Budget, batch_size, batches
-from rhobust.models.network.goals import Batch
+from rhobust.models.network.batching import Batch, batch_size, batches
+from rhobust.models.network.bounds.coefficients import Whole
+from rhobust.models.network.bounds.relaxation import Relaxation, margin_functions
+from rhobust.models.network.branching.activation_splitting import Witness
+from rhobust.models.network.branching.budget import Budget
+from rhobust.models.network.branching.tightening import Tightener
 from rhobust.models.network.graph import Graph
-from rhobust.models.network.tightening import Tightener
-from rhobust.models.network.windows import Whole
 from rhobust.threat.ball import norm
 from rhobust.threat.steps import Neighbourhood
 

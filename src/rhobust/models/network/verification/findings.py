@@ -9,10 +9,10 @@ from torch import Tensor
 
 from rhobust._utils.arrays import Array
 from rhobust.models.base import Case, Found, MarginBounds
-from rhobust.models.network.attack import pgd
-from rhobust.models.network.goals import Batch
+from rhobust.models.network.attack.masking import attack_network
+from rhobust.models.network.attack.pgd import pgd
+from rhobust.models.network.batching import Batch
 from rhobust.models.network.graph import Graph
-from rhobust.models.network.masking import attack_network
 from rhobust.models.network.scores import rival_margins
 from rhobust.threat.ball import norm
 from rhobust.threat.steps import Neighbourhood

@@ -7,10 +7,10 @@ import torch
 from rich.progress import Progress
 from torch import Tensor
 
-from rhobust.models.network.budget import Budget
-from rhobust.models.network.findings import Findings, Problems
+from rhobust.models.network.branching.budget import Budget
 from rhobust.models.network.graph import Graph
-from rhobust.models.network.proving import Attempt, group_size
+from rhobust.models.network.verification.findings import Findings, Problems
+from rhobust.models.network.verification.proving import Attempt, group_size
 
 #: A problem's first allowance, in passes through the network, and the factor from each to the next. Each
 #: attempt starts afresh with tighter inner bounds, so all the earlier ones cost a third of the last.

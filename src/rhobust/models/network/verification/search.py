@@ -9,11 +9,12 @@ from rich.progress import Progress
 
 from rhobust._utils.arrays import Array, chunks, dense
 from rhobust.models.base import Case, Effort, MarginBounds
-from rhobust.models.network.budget import Budget, batches
+from rhobust.models.network.batching import batches
+from rhobust.models.network.branching.budget import Budget
 from rhobust.models.network.classifier import LEAST_WIDTH
-from rhobust.models.network.findings import Findings, Problems, Target
-from rhobust.models.network.proving import Attempt, group_size
-from rhobust.models.network.rationing import Rationing
+from rhobust.models.network.verification.findings import Findings, Problems, Target
+from rhobust.models.network.verification.proving import Attempt, group_size
+from rhobust.models.network.verification.rationing import Rationing
 from rhobust.threat.discrete import single_changes
 
 #: The input cells of one batch of rows, and of all the problems that are kept for branching.

@@ -5,9 +5,11 @@ from typing import NamedTuple
 import torch
 from torch import Tensor
 
-from rhobust.models.network.activations import Activation, Lines
 from rhobust.models.network.graph import Graph, Node
-from rhobust.models.network.operators import Affine, Box, Rewritten
+from rhobust.models.network.operators.activations import Activation, Lines
+from rhobust.models.network.operators.affine import Affine
+from rhobust.models.network.operators.base import Box
+from rhobust.models.network.operators.rewritten import Rewritten
 from rhobust.models.network.precision import Precision
 
 #: Roundings allowed for the few steps that surround a sum, such as working out batch norm's factor.

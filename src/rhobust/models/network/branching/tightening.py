@@ -9,11 +9,12 @@ from dataclasses import dataclass
 import torch
 from torch import Tensor
 
-from rhobust.models.network.bounds import Relaxation
-from rhobust.models.network.branching import ROOT_STEPS, branch_and_bound
-from rhobust.models.network.budget import Budget, batch_size, batches
-from rhobust.models.network.goals import Goals
-from rhobust.models.network.windows import Patches, Whole, patch_layout
+from rhobust.models.network.batching import batch_size, batches
+from rhobust.models.network.bounds.coefficients import Patches, Whole, patch_layout
+from rhobust.models.network.bounds.relaxation import Relaxation
+from rhobust.models.network.branching.activation_splitting import ROOT_STEPS, branch_and_bound
+from rhobust.models.network.branching.budget import Budget
+from rhobust.models.network.branching.goals import Goals
 
 #: Linear bounds on one row's layers may always take this much work, which is about half a second's.
 _FREE_WORK = 2e10

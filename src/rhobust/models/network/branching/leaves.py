@@ -13,9 +13,9 @@ from scipy.optimize import linprog
 from torch import Tensor
 
 from rhobust._utils.arrays import Array
-from rhobust.models.network.budget import Budget
-from rhobust.models.network.goals import Branches, Goals
-from rhobust.models.network.tuning import lagrangian
+from rhobust.models.network.branching.budget import Budget
+from rhobust.models.network.branching.goals import Branches, Goals
+from rhobust.models.network.branching.tuning import lagrangian
 from rhobust.threat.ball import norm
 from rhobust.threat.steps import Neighbourhood
 

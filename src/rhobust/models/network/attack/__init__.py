@@ -1,0 +1,1 @@
+"""Gradient attacks, and what to do where a model hides its gradients."""
