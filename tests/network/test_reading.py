@@ -12,9 +12,9 @@ from sklearn.neural_network import MLPClassifier
 from torch import nn
 from torch.nn import functional as F
 
-from rhobust import InputError, Threat, evaluate
+from rhobust import InputError, RobustMLPClassifier, Threat, evaluate
 from rhobust.models import network
-from rhobust.models.base import least_margins
+from rhobust.models.base import UnreadableError, least_margins
 from tests.network.modules import Written, random_network, relu_network
 
 pytestmark = pytest.mark.filterwarnings("ignore::DeprecationWarning", "ignore::FutureWarning")
@@ -307,3 +307,13 @@ def test_scikit_learns_network(activation, classes):
     broken = (model.predict(near).reshape(60, -1) != y[:, None]).any(axis=1)
     status = evaluate(model, x.numpy(), y, Threat(RADIUS)).status
     assert broken.any() and list(status) == np.where(broken, "broken", "safe").tolist()
+
+
+def test_an_estimator_that_replaces_an_inner_method_gets_no_certificate():
+    class Clipping(RobustMLPClassifier):
+        def _features(self, X):
+            return super()._features(X).clip(-9, 9)
+
+    x = rows().numpy()
+    with pytest.raises(UnreadableError, match="replaces a method"):
+        network.read(Clipping(Threat(RADIUS), steps=1).fit(x, x[:, 0] > 0.5))

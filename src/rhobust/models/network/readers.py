@@ -3,13 +3,13 @@
 import pickle
 import random
 from collections.abc import Callable
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING
 
 import numpy as np
 import torch
 from torch import Tensor
 
-from rhobust.models.base import Snapshot, UnreadableError
+from rhobust.models.base import Snapshot, UnreadableError, runs_as
 from rhobust.models.network.classifier import EXAMPLES, ModuleClassifier, repeated
 from rhobust.models.network.model import Network, OpaqueNetwork, dense_network
 from rhobust.models.network.operators.activations import ReLU, Sigmoid, Tanh
@@ -93,7 +93,6 @@ def read_sklearn(model: "MLPClassifier") -> Snapshot:
     return dense_network(layers, _SKLEARN_ACTIVATIONS[model.activation], squashed=True)
 
 
-def _refuse_overrides(model: Any, kind: type) -> None:
-    for method in ("predict", "decision_function"):
-        if method in vars(model) or getattr(type(model), method, None) is not getattr(kind, method, None):
-            raise UnreadableError(f"this {type(model).__name__} has a {method} of its own")
+def _refuse_overrides(model: object, kind: type) -> None:
+    if not runs_as(model, kind):
+        raise UnreadableError(f"this {type(model).__name__} replaces a method of {kind.__name__}")
