@@ -7,6 +7,7 @@ from torch import nn
 
 from rhobust import Threat, evaluate
 from rhobust.models import network
+from rhobust.models.base import Case, Effort
 from rhobust.models.network.bounds.coefficients import Whole, patch_layout
 from rhobust.models.network.bounds.relaxation import Relaxation, margin_bounds, margin_functions
 from rhobust.models.network.branching import tightening
@@ -16,6 +17,7 @@ from rhobust.models.network.branching.goals import Goals
 from rhobust.models.network.branching.tightening import Tightener
 from rhobust.models.network.operators import activations
 from rhobust.models.network.operators.base import Box
+from rhobust.models.network.precision import Precision
 from rhobust.models.network.reading.live import LiveGraph
 from rhobust.models.network.scores import rival_margins
 from rhobust.threat.steps import Neighbourhood
@@ -89,6 +91,25 @@ def test_factors_that_are_cut_short_are_allowed_for(kernel, device, set_precisio
     with torch.no_grad():
         goals, pairs = margin_goals(Relaxation(graph_of(model, x), around).propagate(), y)
         assert (rival_margins(model(x), y)[pairs] - linear_bounds(goals) > 0.002).all()
+
+
+def test_a_convolution_may_run_as_a_matrix_product(set_precision):
+    set_precision(torch.backends.mkldnn.matmul, "bf16")
+    assert Precision.of(torch.float32, torch.device("cpu"), "conv").factor_unit == 2**-7
+
+
+def test_proofs_do_not_convolve_by_winograds_method(monkeypatch):
+    """Without oneDNN, Torch gives batches to NNPACK, where a huge pixel upsets outputs that do not read it."""
+    monkeypatch.setattr(torch.backends.mkldnn, "enabled", False)
+    torch.manual_seed(0)
+    model = Written(lambda x, layer: layer(x).relu()[:, :, 5, 5], nn.Conv2d(1, 2, 3)).requires_grad_(False)
+    model.layers[0].bias.fill_(9)
+    x, y = torch.rand(64, 1, 8, 8), torch.zeros(64).long()
+    x[:, :, 3, 3] *= 1e6
+    case = Case(x.flatten(1).numpy(), y.numpy(), Threat(0.001).region(x.shape[1:]), np.ones(2, bool))
+    lower = network.read(network.adapt(model, x / 1e6)).bound(case, Effort(attack=False)).lower
+    exact = rival_margins(model.double()(x.double()), y)[:, 1].numpy()
+    assert (lower > 0).any() and (lower <= exact).all() and torch.backends.cudnn.enabled
 
 
 def check_against_inputs(model, norm, seed, device):

@@ -22,7 +22,7 @@ from rhobust.models.network.classifier import ModuleClassifier
 from rhobust.models.network.graph import Graph, Input, Node, dense_graph
 from rhobust.models.network.operators.activations import Activation, ReLU
 from rhobust.models.network.operators.affine import Dense, Preprocessing, Sum
-from rhobust.models.network.precision import Precision
+from rhobust.models.network.precision import Precision, direct_convolutions
 from rhobust.models.network.reading.tracing import tie_margin, without_last_sigmoid
 from rhobust.models.network.running import plain_arithmetic, untouched
 from rhobust.models.network.scores import Scorer, as_scores
@@ -72,6 +72,7 @@ class Network(Snapshot):
             parts = [self._scores(torch.tensor(dense(part))).cpu().numpy() for part in self._batches(X)]
         return np.concatenate([np.empty((0, self._classes)), *parts])
 
+    @direct_convolutions()
     def rounding(self, X: Matrix) -> Array:
         """Twice the widest that linear bounds on a score are, on the row alone."""
         outputs, point, widths = self.graph.nodes[-1].width, Threat(0).region(self.n_features), [np.empty(0)]

@@ -1,6 +1,8 @@
 """How far floating-point arithmetic can stray from exact arithmetic (Higham, 2002, chapter 3)."""
 
 import math
+from collections.abc import Iterator
+from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass
 
 import torch
@@ -30,7 +32,7 @@ class Precision:
         """That of ``dtype``. For the ``kernel`` "matmul" or "conv", as Torch is now set to run it on ``device``."""
         facts, factor_unit = torch.finfo(dtype), 0.0
         if kernel and device is not None and dtype == torch.float32:
-            factor_unit = _CUT_FACTORS.get(_setting(device, kernel), 0.0)
+            factor_unit = _factor_unit(device, kernel)
         return cls(facts.eps / 2, facts.tiny, facts.max, factor_unit)
 
     def gamma(self, operations: int) -> float:
@@ -45,11 +47,32 @@ class Precision:
 EXACT = Precision()
 
 
+def _factor_unit(device: torch.device, kernel: str) -> float:
+    """A convolution that its library does not take runs as a matrix product, so the coarser setting counts."""
+    return max(_CUT_FACTORS.get(_setting(device, each), 0.0) for each in {kernel, "matmul"})
+
+
 def _setting(device: torch.device, kernel: str) -> str:
     backends, on_gpu = torch.backends, device.type == "cuda"
+    if kernel == "conv" and on_gpu and not backends.cudnn.enabled:
+        return "ieee"
     if not hasattr(backends, "fp32_precision"):  # before Torch 2.9
         if kernel == "matmul":
             return torch.get_float32_matmul_precision()
         return "tf32" if on_gpu and backends.cudnn.allow_tf32 else "ieee"
     library = (backends.cuda if kernel == "matmul" else backends.cudnn) if on_gpu else backends.mkldnn
     return getattr(library, kernel).fp32_precision
+
+
+@contextmanager
+def direct_convolutions() -> Iterator[None]:
+    """Switch off cuDNN and NNPACK, so that a convolution is a sum of its own products, as ``of_sum`` assumes.
+
+    Both may use Winograd's method or the FFT, whose error at one output grows with inputs that it does not read.
+    """
+    with ExitStack() as stack:
+        stack.enter_context(torch.backends.nnpack.flags(enabled=False))
+        # Its own ``flags`` would also reset cuDNN's other settings.
+        stack.callback(setattr, torch.backends.cudnn, "enabled", torch.backends.cudnn.enabled)
+        torch.backends.cudnn.enabled = False
+        yield

@@ -12,6 +12,7 @@ from rhobust.models.network.branching.goals import Goals
 from rhobust.models.network.branching.input_splitting import MOST_INPUTS, Halving
 from rhobust.models.network.branching.tightening import Tightener
 from rhobust.models.network.graph import Graph
+from rhobust.models.network.precision import direct_convolutions
 from rhobust.models.network.verification.findings import Candidates, Findings, Problems
 
 #: The share of an allowance that goes to the bounds on the inner layers.
@@ -35,16 +36,19 @@ class Attempt:
         self.around, self.tie = findings.around(problems), findings.target.tie
         self.candidates = Candidates(findings, problems)
 
+    @direct_convolutions()
     def quick(self) -> None:
         """Intervals, and linear bounds over them."""
         relaxation = Relaxation(self.graph, self.around).propagate()
         self._backward(relaxation, intervals=True)
         self._backward(relaxation)
 
+    @direct_convolutions()
     def tight(self) -> None:
         """Linear bounds on every layer, and tuned ones on the margins."""
         self._on_activations(0, decide=False)
 
+    @direct_convolutions()
     def branch(self, allowance: float, polish: bool) -> Tensor:
         """Branch and bound for ``allowance``. Flags the problems that more work might decide."""
         if (self.around.high > self.around.low).any(dim=0).sum() <= MOST_INPUTS:
