@@ -63,8 +63,8 @@ def black_box_attack(
         if not effort.seconds_left:
             break
         block, deadline = case.take(rows), time.monotonic() + effort.seconds_left / (len(blocks) - done)
-        space, moves = Space(block, edits), case.movers[block.labels]
-        search = Search(scores, space, block.labels, clean_scores[rows], moves, deadline, random)
+        space, may_move = Space(block, edits), case.movers[block.labels]
+        search = Search(scores, space, block.labels, clean_scores[rows], may_move, deadline, random)
         _run_rounds(search, _ROUNDS if effort.deadline is None else _MOST_ROUNDS, shape)
         upper[rows] = search.upper
         found += [(rows[broken], inputs) for broken, inputs in search.found]

@@ -22,8 +22,8 @@ _PROBES, _PROBE_DISTANCE = 48, 0.1
 _MEMORY = 0.7
 #: The shares of its length to which a move along a normal is cut.
 _CUTS = np.array([0.99, 0.9, 0.7, 0.4])[:, None]
-#: A random neighbour is up to this much shorter, though mostly far less.
-_MOST_SHRINKING = 0.3
+#: A random neighbour is up to this much shorter, times a uniform number to this power: mostly far less.
+_MOST_SHRINKING, _SHRINKING_POWER = 0.3, 3
 #: Trimming tries each of a move's largest changes at these shares of itself, which ends near a tree's threshold.
 _TRIMMED, _TRIMS = 12, (0.0, 0.5, 0.75, 0.9, 0.97)
 #: A walk that a round has not cut below this share of its length starts afresh.
@@ -64,7 +64,9 @@ class BoundaryWalk:
             self._follow(part, np.concatenate([self._normals[part], surrogate[part]], axis=1))
         for _ in range(steps):
             for part in search.parts(rows, candidates):
-                shrinking = _MOST_SHRINKING * search.random.random((len(part), candidates, 1)) ** 3
+                shrinking = (
+                    _MOST_SHRINKING * search.random.random((len(part), candidates, 1)) ** _SHRINKING_POWER
+                )
                 size = np.maximum(self.size[part, None, None] * (1 - shrinking), 1)
                 self._try(part, self._mutation(part, self._far.take(part), size))
         for share in _TRIMS if self._space.p < np.inf else ():
@@ -121,8 +123,8 @@ class BoundaryWalk:
     def _estimate_normals(self, rows: Array) -> None:
         far = self._far.take(rows)
         noise = self._search.random.standard_normal((len(rows), _PROBES, far.delta.shape[2]))
-        spread = _PROBE_DISTANCE * np.sqrt(np.mean(far.delta**2, axis=2, keepdims=True))
-        delta = self._space.boxed(rows, far.delta + spread * noise)
+        deviation = _PROBE_DISTANCE * np.sqrt(np.mean(far.delta**2, axis=2, keepdims=True))
+        delta = self._space.boxed(rows, far.delta + deviation * noise)
         wrong = self._search.probe(rows, Moves(delta, far.edits)).min(axis=2, keepdims=True) <= 0
         estimate = ((wrong - wrong.mean(axis=1, keepdims=True)) * noise).sum(axis=1, keepdims=True)
         self._normals[rows] = _MEMORY * self._normals[rows] + estimate

@@ -11,6 +11,8 @@ from rhobust.models.black_box.space import Moves, Space
 
 #: Cells in one call of the model: thousands of a table's rows share its fixed cost, in a few megabytes.
 CALL_CELLS = 1 << 19
+#: Scores are probabilities if each row's add up to 1 within this, which leaves room for half precision.
+_SUM_TOLERANCE = 1e-3
 
 
 class Search:
@@ -24,7 +26,6 @@ class Search:
         here, level: where each row's walk stands, and its level there. A broken row stays on its wrong input.
         found: pairs of broken rows and their inputs.
         predicted: the class of each row as it stands.
-        queries: how many inputs the model has been given.
     """
 
     def __init__(
@@ -33,23 +34,24 @@ class Search:
         space: Space,
         labels: Array,
         clean: Array,
-        moves: Array,
+        may_move: Array,
         deadline: float,
         random: np.random.Generator,
     ) -> None:
-        self._scores, self._deadline, self._moves = scores, deadline, moves
+        self._scores, self._deadline, self._may_move = scores, deadline, may_move
         self.space, self.labels, self.random = space, labels, random
-        self._probabilities = bool((clean >= 0).all() and np.allclose(clean.sum(axis=1), 1, atol=1e-3))
+        self._probabilities = bool(
+            (clean >= 0).all() and np.allclose(clean.sum(axis=1), 1, atol=_SUM_TOLERANCE)
+        )
         self.classes, self.predicted = clean.shape[1], clean.argmax(axis=1)
         self.upper = least_margins(clean, labels)
         self.here, self.level = space.still(), self._leads(clean[:, None], labels).min(axis=2)[:, 0]
         self.found: list[tuple[Array, Matrix]] = []
-        self.queries = 0
 
     @property
     def open(self) -> Array:
         """Flags for the rows that may move and are not broken yet."""
-        return self._moves & (self.upper > 0)
+        return self._may_move & (self.upper > 0)
 
     @property
     def broken(self) -> Array:
@@ -100,7 +102,6 @@ class Search:
 
     def _ask(self, rows: Array, moves: Moves) -> tuple[Matrix, Array]:
         inputs = self.space.inputs(rows, moves)
-        self.queries += inputs.shape[0]
         scores = class_scores(np.asarray(self._scores(inputs.copy()), dtype=float))  # it may write to them
         return inputs, scores.reshape(len(rows), -1, self.classes)
 

@@ -3,10 +3,11 @@
 import os
 import sys
 from importlib import import_module
+from types import ModuleType
 from typing import TYPE_CHECKING, Any
 
 from rhobust._utils.errors import InputError, MissingTorchError
-from rhobust.models.base import layers_from_data
+from rhobust.models.base import UnreadableError, layers_from_data
 
 if TYPE_CHECKING:
     from rhobust.models.base import Classifier, Snapshot
@@ -45,7 +46,9 @@ def read(classifier: Any) -> "Snapshot | None":
 def from_data(data: dict[str, Any]) -> "Snapshot":
     """The network in a model file."""
     import_module(f"{__name__}.requires_torch")
-    return _readers().dense_network(layers_from_data(data))
+    from rhobust.models.network.model import dense_network
+
+    return dense_network(layers_from_data(data))
 
 
 def estimator_class() -> type:
@@ -60,9 +63,7 @@ def _loaded(module: str, name: str, model: object) -> bool:
     return isinstance(model, getattr(sys.modules.get(module), name, ()))
 
 
-def _readers() -> Any:
-    from rhobust.models.base import UnreadableError
-
+def _readers() -> ModuleType:
     try:
         import_module(f"{__name__}.requires_torch")
     except MissingTorchError:

@@ -1,5 +1,6 @@
 """A Torch module as a classifier: the user's own model, as it really runs."""
 
+from collections.abc import Callable
 from typing import Any
 
 import numpy as np
@@ -31,6 +32,13 @@ def as_tensor(X: Any) -> Tensor:
 def repeated(rows: Tensor, count: int) -> Tensor:
     """Exactly ``count`` rows, by going round ``rows``."""
     return rows[torch.arange(count, device=rows.device) % len(rows)]
+
+
+def scores_in_chunks(scores: Callable[[Tensor], Tensor], X: Any) -> Array:
+    """The scores of any number of rows, within bounded memory."""
+    rows = as_tensor(X)
+    parts = chunks(len(rows), max(rows[0].numel(), LEAST_WIDTH))
+    return torch.cat([scores(rows[part]).detach().cpu() for part in parts]).numpy()
 
 
 class AnyBatch(nn.Module):
@@ -99,17 +107,13 @@ class ModuleClassifier:
 
     def scores(self, rows: Tensor) -> Tensor:
         """The real output as (rows, classes), for a caller that has entered ``untouched``."""
-        inputs = rows.to(**self.place, copy=True).reshape(
-            -1, *self.shape
-        )  # the model may change them in place
+        inputs = rows.to(**self.place, copy=True).reshape(-1, *self.shape)  # the model may write to them
         return as_scores(self.module(inputs), len(inputs), self.threshold)
 
     def decision_function(self, X: Any) -> Array:
         """The real output as (rows, classes). A single output comes after the threshold that it competes with."""
-        rows = as_tensor(X)
-        parts = chunks(len(rows), max(rows[0].numel(), LEAST_WIDTH))
         with untouched(self.module):
-            return torch.cat([self.scores(rows[part]).detach().cpu() for part in parts]).numpy()
+            return scores_in_chunks(self.scores, X)
 
     def predict(self, X: Any) -> Array:
         """The position of each row's highest score."""

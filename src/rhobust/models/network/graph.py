@@ -43,8 +43,7 @@ class Node(NamedTuple):
     @property
     def work(self) -> int:
         """What one pass through it costs."""
-        weighted = isinstance(self.operator, Dense | Convolution)
-        products = self.operator.fan_in if weighted else 0  # type: ignore[attr-defined]
+        products = self.operator.fan_in if isinstance(self.operator, Dense | Convolution) else 0
         factor = _CONVOLUTION_WORK if isinstance(self.operator, Convolution) else 1
         return self.width * (_UNIT_WORK + factor * products)
 
@@ -104,17 +103,14 @@ class Graph:
     def has_exact_intervals(self, at: int) -> bool:
         """Whether the node is affine in the input and mixes units once at most, so that intervals lose nothing."""
         operators = [self.nodes[source].operator for source in self.ancestors(at)]
-        if not all(isinstance(operator, Affine) for operator in operators):
-            return False
-        return sum(operator.mixes for operator in operators) <= 1  # type: ignore[attr-defined]
+        mixing = [operator.mixes for operator in operators if isinstance(operator, Affine)]
+        return len(mixing) == len(operators) and sum(mixing) <= 1
 
     def can_thin(self, at: int) -> bool:
         """Whether the node is a ReLU whose units are single rows and columns of the dense layers around it."""
         relu, source = self.nodes[at], self.nodes[at].inputs[0]
-        before, after = (
-            self.nodes[source].operator,
-            [node.operator for node in self.nodes if at in node.inputs],
-        )
+        before = self.nodes[source].operator
+        after = [node.operator for node in self.nodes if at in node.inputs]
         return (
             isinstance(relu.operator, ReLU)
             and sum(source in node.inputs for node in self.nodes) == 1
@@ -129,10 +125,8 @@ class Graph:
         source, width = nodes[at].inputs[0], int(kept.sum())
         weight, bias = nodes[source].operator.weight, nodes[source].operator.bias
         thin = Dense(weight[kept], None if bias is None else bias[kept])
-        nodes[source], nodes[at] = (
-            nodes[source]._replace(operator=thin, width=width),
-            nodes[at]._replace(width=width),
-        )
+        nodes[source] = nodes[source]._replace(operator=thin, width=width)
+        nodes[at] = nodes[at]._replace(width=width)
         for later, node in enumerate(nodes):
             if at in node.inputs:
                 nodes[later] = node._replace(

@@ -11,10 +11,10 @@ import onnxruntime
 import torch
 from torch import Tensor
 
-from rhobust._utils.arrays import Array, chunks
+from rhobust._utils.arrays import Array
 from rhobust._utils.errors import InputError, listing
 from rhobust.models.base import Snapshot, UnreadableError
-from rhobust.models.network.classifier import EXAMPLES, LEAST_WIDTH, as_tensor, repeated
+from rhobust.models.network.classifier import EXAMPLES, as_tensor, repeated, scores_in_chunks
 from rhobust.models.network.readers import traced_network
 from rhobust.models.network.reading.onnx_operators import OnnxFunction
 from rhobust.models.network.reading.tracing import Trace, trace
@@ -50,10 +50,8 @@ class OnnxClassifier:
             )
         self._input, self._output = inputs[0].name, _score_output(outputs)
         batch, *sides = (side if isinstance(side, int) and side > 0 else None for side in inputs[0].shape)
-        self._batch, self._examples = (
-            batch,
-            as_tensor(X)[:EXAMPLES].to("cpu", _INPUT_TYPES[inputs[0].type], copy=True),
-        )
+        self._batch = batch
+        self._examples = as_tensor(X)[:EXAMPLES].to("cpu", _INPUT_TYPES[inputs[0].type], copy=True)
         self._shape = _fitted_shape(tuple(self._examples.shape[1:]), sides)
         try:
             first = self._run(self._examples)
@@ -104,9 +102,7 @@ class OnnxClassifier:
 
     def decision_function(self, X: Any) -> Array:
         """The output as (rows, classes). A single output comes after the threshold that it competes with."""
-        rows = as_tensor(X)
-        parts = chunks(len(rows), max(rows[0].numel(), LEAST_WIDTH))
-        return torch.cat([self._scores(rows[part]) for part in parts]).numpy()
+        return scores_in_chunks(self._scores, X)
 
     def predict(self, X: Any) -> Array:
         """The position of each row's highest score."""
@@ -118,7 +114,7 @@ class OnnxClassifier:
             return traced_network(self._trace(), self._scores, self._examples)
 
 
-def _score_output(outputs: list[Any]) -> str:
+def _score_output(outputs: list[onnxruntime.NodeArg]) -> str:
     """The output that holds the scores: by its name, or else the first with fractional numbers."""
     names = [each.name for each in outputs if "float" in each.type or "double" in each.type]
     if not names:

@@ -9,6 +9,8 @@ import torch
 
 #: The relative error of a factor that Torch cuts short before it multiplies, by the name of the setting.
 _CUT_FACTORS = {"tf32": 2.0**-10, "high": 2.0**-10, "bf16": 2.0**-7, "medium": 2.0**-7}
+#: An error of e to this power is already no bound, and a larger one would overflow.
+_MOST_EXPONENT = 50
 
 
 @dataclass(frozen=True)
@@ -37,7 +39,7 @@ class Precision:
 
     def gamma(self, operations: int) -> float:
         """The relative error after so many operations in a row: (1 + unit)ⁿ − 1."""
-        return math.expm1(min(operations * math.log1p(self.unit), 50))
+        return math.expm1(min(operations * math.log1p(self.unit), _MOST_EXPONENT))
 
     def of_sum(self, terms: int) -> float:
         """The error of a sum of so many products, in any order, as a share of the sum of their sizes."""

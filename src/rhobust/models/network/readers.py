@@ -23,7 +23,12 @@ if TYPE_CHECKING:
     from rhobust.models.network.estimator import RobustMLPClassifier
 
 _SKLEARN_ACTIVATIONS = {"identity": None, "relu": ReLU(), "logistic": Sigmoid(), "tanh": Tanh()}
-RANDOM = "the model is random, or changes from one call to the next"
+_RANDOM = "the model is random, or changes from one call to the next"
+#: A trace is checked on the examples, and on copies scaled by this first and last factor, which it has not seen.
+_FADING = (0.9, 0.3)
+#: Its scores may be off by this many times the root of one rounding: that leaves about half of the digits alike,
+#: where rounding leaves far more and another function leaves few.
+_MISMATCH = 4
 
 
 def read_module(classifier: ModuleClassifier) -> Snapshot:
@@ -31,7 +36,7 @@ def read_module(classifier: ModuleClassifier) -> Snapshot:
     with untouched(classifier.module):
         try:
             if _is_random(classifier):
-                raise UnreadableError(RANDOM)
+                raise UnreadableError(_RANDOM)
             recorded = trace(classifier.module.once, classifier.batch())
             return traced_network(recorded, classifier.scores, classifier.examples)
         except UnreadableError as obstacle:
@@ -41,15 +46,14 @@ def read_module(classifier: ModuleClassifier) -> Snapshot:
 def traced_network(recorded: Trace, real_scores: Callable[[Tensor], Tensor], examples: Tensor) -> Network:
     """The network of a trace, once it has given the model's real scores on other rows than it was made from."""
     if recorded.draws:
-        raise UnreadableError(RANDOM)
+        raise UnreadableError(_RANDOM)
     graph, tie = recorded.decision()
     dtype, rows = recorded.builder.dtype, repeated(examples, EXAMPLES)
-    fading = torch.linspace(0.9, 0.3, EXAMPLES).to(rows).reshape(-1, *[1] * (rows.dim() - 1))
+    fading = torch.linspace(*_FADING, EXAMPLES).to(rows).reshape(-1, *[1] * (rows.dim() - 1))
     rows = torch.cat([rows, fading * rows])
     real, outputs = real_scores(rows), recorded.graph(rows.reshape(len(rows), -1).to(dtype))
     read = as_scores(outputs, len(rows), recorded.threshold).to(real)
-    # Rounding leaves far more than half of the digits alike, and another function leaves few.
-    share = 4 * max(node.precision.of_sum(1) for node in graph.nodes) ** 0.5
+    share = _MISMATCH * max(node.precision.of_sum(1) for node in graph.nodes) ** 0.5
     tolerance = share * float(real.nan_to_num(0, 0, 0).abs().max())
     if not torch.allclose(read, real, rtol=0, atol=tolerance, equal_nan=True):
         raise UnreadableError("the model's scores differ from those of the operators that it was seen to run")

@@ -29,11 +29,8 @@ class _LastSquash(TorchFunctionMode):
             axis = (kwargs or {}).get("dim", args[1] if len(args) > 1 else None)
             classes = result[0].numel() if result.dim() > 1 else 1
             over_classes = name == "sigmoid" or 1 < classes == result.shape[1 if axis is None else axis]
-            self._before, self._after, self._version = (
-                args[0] if over_classes else None,
-                result,
-                result._version,
-            )
+            self._before = args[0] if over_classes else None
+            self._after, self._version = result, result._version
         return result
 
     def logits(self, output: Tensor) -> Tensor | None:
@@ -83,7 +80,7 @@ def threshold(module: nn.Module, rows: Tensor) -> float:
             return 0.0
 
 
-def output_of(output: Any) -> Tensor:
+def output_of(output: object) -> Tensor:
     """The scores among a module's outputs: by their name, or else the first of a tuple or a dictionary's only."""
     if isinstance(output, Tensor):
         return output

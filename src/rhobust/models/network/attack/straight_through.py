@@ -4,7 +4,6 @@ This is the simplest form of BPDA: Athalye, Carlini and Wagner, "Obfuscated Grad
 Security", ICML 2018.
 """
 
-from collections.abc import Callable
 from typing import Any
 
 import torch
@@ -12,13 +11,15 @@ from torch import Tensor
 from torch.nn import functional as F
 from torch.overrides import TorchFunctionMode
 
+from rhobust.models.network.attack.pgd import Score
+
 #: Operations that never fall as their input rises, and whose gradient is zero or missing.
 _STEPS = frozenset({"round", "floor", "ceil", "trunc", "sign", "gt", "ge", "detach", "numpy", "__array__"})
 #: These cut the gradient if they convert to whole numbers.
 _CASTS = frozenset({"to", "type", "byte", "short", "int", "long"})
 
 
-def straight_through(score: Callable[[Tensor], Tensor]) -> Callable[[Tensor], Tensor]:
+def straight_through(score: Score) -> Score:
     """A function with the values of ``score``, and gradients that pass rounding, ``detach`` and NumPy."""
 
     def run(rows: Tensor) -> Tensor:

@@ -12,6 +12,9 @@ from rhobust.models.network.graph import Graph
 from rhobust.models.network.operators.activations import Activation
 from rhobust.models.network.operators.affine import Affine, Convolution, Sum
 
+#: Patches are used where a unit sees less than this share of the input. Above it, cutting them out saves nothing.
+_MOST_SHARE = 0.5
+
 
 @dataclass(frozen=True, eq=False)
 class Whole:
@@ -76,9 +79,8 @@ class _Windows:
     def inside(self) -> Tensor:
         """(functions, cells): whether each lies inside the image, and not in its padding."""
         down, across = self._coordinates
-        return (((down >= 0) & (down < self.image[1])) & ((across >= 0) & (across < self.image[2]))).flatten(
-            1
-        )
+        inside = ((down >= 0) & (down < self.image[1])) & ((across >= 0) & (across < self.image[2]))
+        return inside.flatten(1)
 
     @cached_property
     def cells(self) -> Tensor:
@@ -142,7 +144,7 @@ class Patches(Whole):
             factors = (self.shared(each) if isinstance(each, Tensor) else each for each in operator.factors)
             return super().through(Sum(tuple(factors)))
         assert isinstance(operator, Convolution)
-        spread = operator.spread(self._as_images().permute(0, 3, 1, 2), operator.weight)
+        grown = operator.conv_transpose(self._as_images().permute(0, 3, 1, 2), operator.weight)
         windows = _Windows(
             operator.input_shape,
             self.windows.places,
@@ -151,9 +153,9 @@ class Patches(Whole):
                 c * s - p
                 for c, s, p in zip(self.windows.corner, operator.stride, operator.padding, strict=True)
             ),
-            spread.shape[2:],
+            grown.shape[2:],
         )
-        values = spread.flatten(2).mT * windows.inside[:, :, None]
+        values = grown.flatten(2).mT * windows.inside[:, :, None]
         return [Patches(values.flatten(1), self.rows, windows)]
 
     def _as_images(self) -> Tensor:
@@ -180,7 +182,7 @@ def patch_layout(graph: Graph, top: int) -> tuple[tuple[int, ...], float] | None
     """The image shape of ``top``, and the share of the input that one unit sees, if patches suit this node.
 
     They do where all before it is planar convolutions, sums and activations whose branches keep step, and
-    the share is under a half.
+    the share is small.
     """
     nodes = {at: graph.nodes[at] for at in graph.ancestors(top)}
     first = next((node.operator for node in nodes.values() if isinstance(node.operator, Convolution)), None)
@@ -202,4 +204,4 @@ def patch_layout(graph: Graph, top: int) -> tuple[tuple[int, ...], float] | None
         else:
             return None
     share = fields[top].side ** 2 / math.prod(first.input_shape[1:])
-    return (fields[top].image, share) if share < 0.5 else None
+    return (fields[top].image, share) if share < _MOST_SHARE else None

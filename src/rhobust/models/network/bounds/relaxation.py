@@ -94,18 +94,20 @@ class Relaxation:
         return self
 
     def _through_ball(self, at: int, operator: Affine, box: Box, error: Tensor | float) -> Box:
-        """Up to the first node that mixes units a ball stays a ball, and there its reach is a dual norm."""
+        """Up to the first node that mixes units a ball stays a ball, and there its extent is a dual norm."""
         ball = self._balls[self.graph.nodes[at].inputs[0]]
         centre, slack = operator(ball.centre), operator.absolute(ball.slack)
         if not operator.mixes:
             self._balls[at] = _Ball(centre, operator.absolute(ball.scale), slack + error)
         if not operator.kernel:
             return box
-        reach = self.around.ball_extent(
+        extent = self.around.ball_extent(
             lambda power: operator.absolute(powered(ball.scale, power), power=power)
         )
-        reach = reach.nan_to_num(torch.inf) * (1 + (self.rounding.of_reach(operator) if self.rounding else 0))
-        return box.within(Box(centre, centre).widened(reach + slack))
+        extent = extent.nan_to_num(torch.inf) * (
+            1 + (self.rounding.of_dual_norm(operator) if self.rounding else 0)
+        )
+        return box.within(Box(centre, centre).widened(extent + slack))
 
     def drop_dead(self, at: int) -> None:
         """While propagating: take the units that are 0 on all rows out of a ReLU between two dense layers."""

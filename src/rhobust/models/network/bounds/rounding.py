@@ -85,7 +85,7 @@ class Rounding:
             lower_intercept=lines.lower_intercept - error, upper_intercept=lines.upper_intercept + error
         )
 
-    def of_reach(self, operator: Affine) -> float:
+    def of_dual_norm(self, operator: Affine) -> float:
         """The relative error of a dual norm of the operator's weights."""
         return self._own[operator.kernel].of_sum(operator.fan_in + _FEW_STEPS)
 

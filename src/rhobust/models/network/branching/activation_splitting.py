@@ -98,7 +98,7 @@ def _work_on(
 
 
 def _best_splits(goals: Goals, tuned: Tuned) -> tuple[Tensor, Tensor, Tensor]:
-    """For each branch, the unit whose relaxation costs its bound most, where to cut it, and whether any bends."""
+    """For each branch, the unstable unit that costs its bound most, where to cut it, and whether there is one."""
     coefficients, taken = goals.by_node(tuned.coefficients), goals.by_node(tuned.taken)
     costs, points = [], []
     for at, activation in goals.activations.items():
@@ -109,7 +109,7 @@ def _best_splits(goals: Goals, tuned: Tuned) -> tuple[Tensor, Tensor, Tensor]:
         # A negative coefficient takes the upper line, and a positive one the lower.
         cost = coefficients[at].neg().clamp_(min=0) * over.lerp(over_at_point, _AT_POINT)
         cost += coefficients[at].clamp(min=0) * (under + _UNDER * over + _AT_POINT * under_at_point)
-        costs.append(cost.nan_to_num_().clamp_(min=0).masked_fill_(~activation.bends(box), -1))
+        costs.append(cost.nan_to_num_().clamp_(min=0).masked_fill_(~activation.unstable(box), -1))
         points.append(cut)
     best = torch.cat(costs, dim=1).max(dim=1, keepdim=True)
     return best.indices[:, 0], torch.cat(points, dim=1).gather(1, best.indices)[:, 0], best.values[:, 0] >= 0

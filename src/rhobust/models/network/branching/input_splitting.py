@@ -41,7 +41,7 @@ class _Cells(Batch):
 
 
 @dataclass(frozen=True, eq=False)
-class Halving:
+class InputSplitting:
     """Proves margins above ``target`` by halving the neighbourhoods, with fresh bounds on every layer."""
 
     graph: Graph

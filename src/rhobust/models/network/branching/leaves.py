@@ -23,6 +23,8 @@ from rhobust.threat.steps import Neighbourhood
 _MOST_CUTS = 25
 #: In an empty branch the function's own dual value is 0. It is raised to this, so that it can be divided by.
 _LEAST_DUAL = 1e-6
+#: No plane is added for a δ that is outside the ball by less than this share, which is the solver's own noise.
+_ON_SURFACE = 1e-6
 #: The work of one call to the solver, and of each entry of its matrix, in the units of ``Graph.work``.
 _CALL_WORK, _ENTRY_WORK = 1e8, 5e4
 
@@ -83,7 +85,7 @@ def _solve(
             return None
         delta = np.subtract(*solution.x[:-1].reshape(2, -1))
         length = norm(delta, p)
-        if solution.fun > 0 or around.is_box or length <= around.radius * (1 + _LEAST_DUAL):
+        if solution.fun > 0 or around.is_box or length <= around.radius * (1 + _ON_SURFACE):
             break
         normal = (abs(delta) / length) ** (p - 1)
         matrix, ceilings = np.vstack([matrix, [*normal, *normal, 0]]), np.append(ceilings, around.radius)

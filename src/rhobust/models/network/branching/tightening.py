@@ -1,6 +1,6 @@
 """Tighter bounds on what the activations take, on which all that follows them rests.
 
-Each unit that bends gets linear bounds. With work to spare they are tuned, and then raised by branching on
+Each unstable unit gets linear bounds. With work to spare they are tuned, and then raised by branching on
 the layers before. On deep networks that decides far more than branching on the output alone.
 """
 
@@ -88,9 +88,9 @@ class Tightener:
 
 
 def _loosest(relaxation: Relaxation, at: int, most: float) -> tuple[Tensor, Tensor]:
-    """The rows and positions of the units that bend: at ``most`` so many, the widest of each row."""
+    """The rows and positions of the unstable units: at ``most`` so many, the widest of each row."""
     box = relaxation.input_of(at)
-    chosen = relaxation.graph.activations(at)[at].bends(box)
+    chosen = relaxation.graph.activations(at)[at].unstable(box)
     if (each := most / len(chosen)) < chosen.shape[1]:
         widest = ((box.upper - box.lower) * chosen).topk(int(each), dim=1).indices
         chosen &= torch.zeros_like(chosen).scatter_(1, widest, True)

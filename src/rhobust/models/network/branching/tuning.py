@@ -26,6 +26,9 @@ _MEAN_MEMORY, _SQUARE_MEMORY = 0.5, 0.9
 _NEWEST_POINT = 0.3
 #: Finished branches leave a batch once they are this share of it, since copying the rest has its price.
 _WORTH_DROPPING = 0.25
+#: A multiplier's natural size is that of its unit's coefficient plus this share of itself, so that it can
+#: outgrow the coefficient in an empty branch.
+_SELF_GROWTH = 0.5
 
 
 class Tuned(NamedTuple):
@@ -171,8 +174,7 @@ def _advance(
     if branches.depth:
         violations = branches.sides * (branches.points - taken.gather(1, branches.units))
         direction = _adam(state.multiplier_mean, state.multiplier_square, violations)
-        # A multiplier works against its unit's coefficient, and must be able to outgrow it in an empty branch.
-        sizes = coefficients.gather(1, branches.units).abs_().add_(branches.multipliers, alpha=0.5)
+        sizes = coefficients.gather(1, branches.units).abs_().add_(branches.multipliers, alpha=_SELF_GROWTH)
         sizes = sizes.maximum(sizes.mean(dim=1, keepdim=True) * _RATE)
         branches.multipliers.addcmul_(direction, sizes, value=rate).clamp_(min=0)
 
@@ -180,4 +182,5 @@ def _advance(
 def _adam(mean: Tensor, square: Tensor, gradient: Tensor) -> Tensor:
     mean.lerp_(gradient, 1 - _MEAN_MEMORY)
     square.lerp_(gradient.square_(), 1 - _SQUARE_MEMORY)
-    return square.add(torch.finfo(square.dtype).tiny ** 0.75).rsqrt_().mul_(mean)
+    floor = torch.finfo(square.dtype).tiny ** 0.75  # far below any real square, and still not denormal
+    return square.add(floor).rsqrt_().mul_(mean)

@@ -28,9 +28,8 @@ class Lines(NamedTuple):
 
     def at(self, x: Tensor) -> tuple[Tensor, Tensor]:
         """The values of the lower line and of the upper."""
-        return self.lower_intercept.addcmul(self.lower_slope, x), self.upper_intercept.addcmul(
-            self.upper_slope, x
-        )
+        lower = self.lower_intercept.addcmul(self.lower_slope, x)
+        return lower, self.upper_intercept.addcmul(self.upper_slope, x)
 
     def take(self, rows: Tensor) -> "Lines":
         return Lines(*(part.index_select(0, rows) for part in self))
@@ -50,7 +49,7 @@ class Activation(Operator):
         """Its linear relaxation on a box."""
 
     @abstractmethod
-    def bends(self, box: Box) -> Tensor:
+    def unstable(self, box: Box) -> Tensor:
         """Flags for the units on whose interval it is not linear."""
 
     @abstractmethod
@@ -84,7 +83,7 @@ class ReLU(Activation):
         chord = upper / (width + (width == 0))
         return Lines(chord.detach().round(), torch.zeros_like(chord), chord, -lower * chord)
 
-    def bends(self, box: Box) -> Tensor:
+    def unstable(self, box: Box) -> Tensor:
         return (box.lower < 0) & (box.upper > 0)
 
     def split_points(self, box: Box) -> Tensor:
@@ -114,7 +113,7 @@ class Smooth(Activation):
             return Box(self(lower), self(upper))
         return Box(self(upper.clamp(max=self.least_at).maximum(lower)), self(lower).maximum(self(upper)))
 
-    def bends(self, box: Box) -> Tensor:
+    def unstable(self, box: Box) -> Tensor:
         return box.lower < box.upper
 
     def split_points(self, box: Box) -> Tensor:
@@ -246,8 +245,8 @@ class ELU(Smooth):
     def derivative(self, x: Tensor) -> Tensor:
         return x.clamp(max=0).exp()
 
-    def bends(self, box: Box) -> Tensor:
-        return super().bends(box) & (box.lower < 0)
+    def unstable(self, box: Box) -> Tensor:
+        return super().unstable(box) & (box.lower < 0)
 
 
 class Square(Smooth):

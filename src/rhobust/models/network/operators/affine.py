@@ -162,24 +162,24 @@ class Convolution(Affine):
         if self.is_transposed == backwards:
             settings = (self.stride, self.padding, self.dilation, False, [0] * axes, self.groups)
             return torch.convolution(images, weight, None, *settings).reshape(len(rows), -1)
-        spread = self.spread(images, weight)
+        uncut = self.conv_transpose(images, weight)
         # Cut the padding off, and add the cells at the far edge that a stride passes over.
-        sides = zip(self.padding, target[1:], spread.shape[2:], strict=True)
+        sides = zip(self.padding, target[1:], uncut.shape[2:], strict=True)
         edges = [edge for pad, wanted, full in reversed([*sides]) for edge in (-pad, wanted + pad - full)]
-        return (F.pad(spread, edges) if any(edges) else spread).reshape(len(rows), -1)
+        return (F.pad(uncut, edges) if any(edges) else uncut).reshape(len(rows), -1)
 
-    def spread(self, images: Tensor, weight: Tensor) -> Tensor:
+    def conv_transpose(self, images: Tensor, weight: Tensor) -> Tensor:
         """The transposed convolution, with no padding cut off."""
         none = [0] * len(self.stride)
         plain = self.dilation == (1, 1) and self.groups == 1
         if plain and math.prod(self.stride) > 1 and weight.shape[1] <= _FEW_CHANNELS:
-            return _spread_by_phases(images, weight, self.stride)
+            return _conv_transpose_by_phases(images, weight, self.stride)
         return torch.convolution(
             images, weight, None, self.stride, none, self.dilation, True, none, self.groups
         )
 
 
-def _spread_by_phases(images: Tensor, weight: Tensor, stride: tuple[int, ...]) -> Tensor:
+def _conv_transpose_by_phases(images: Tensor, weight: Tensor, stride: tuple[int, ...]) -> Tensor:
     """A strided, transposed convolution as an ordinary one, with an output for each phase of the stride."""
     (rows, columns), (down, across) = weight.shape[2:], stride
     height, width = math.ceil(rows / down), math.ceil(columns / across)
@@ -187,9 +187,9 @@ def _spread_by_phases(images: Tensor, weight: Tensor, stride: tuple[int, ...]) -
     phases = (
         phases.reshape(*weight.shape[:2], height, down, width, across).flip(2, 4).permute(1, 3, 5, 0, 2, 4)
     )
-    spread = F.conv2d(images, phases.flatten(0, 2), padding=(height - 1, width - 1))
-    spread = spread.unflatten(1, (-1, down, across)).permute(0, 1, 4, 2, 5, 3).flatten(4).flatten(2, 3)
-    return spread[:, :, : (images.shape[2] - 1) * down + rows, : (images.shape[3] - 1) * across + columns]
+    uncut = F.conv2d(images, phases.flatten(0, 2), padding=(height - 1, width - 1))
+    uncut = uncut.unflatten(1, (-1, down, across)).permute(0, 1, 4, 2, 5, 3).flatten(4).flatten(2, 3)
+    return uncut[:, :, : (images.shape[2] - 1) * down + rows, : (images.shape[3] - 1) * across + columns]
 
 
 @dataclass(frozen=True, eq=False)

@@ -40,6 +40,15 @@ class Traced(NamedTuple):
         return Traced(move(self.units), move(self.values))
 
 
+class Call(NamedTuple):
+    """An operation on constants, such as the scaling of a weight."""
+
+    operator: Callable
+    args: tuple
+    kwargs: dict[str, Any]
+    result: Any
+
+
 @dataclass(frozen=True)
 class Unknown(Operator):
     """What no rule covers. It stands in the way of a proof only if the scores depend on it."""
@@ -81,7 +90,7 @@ class Builder:
     def __init__(self, rows: Tensor) -> None:
         self.dtype, self.device = torch.promote_types(rows.dtype, torch.float32), rows.device
         self.nodes = [Node(Input(), (), rows[0].numel(), Precision.of(rows.dtype))]
-        self.steps: list[Any] = []
+        self.steps: list[Maker | Call] = []
         self._starts = [1]
 
     def precision(self, result: Tensor, kernel: str = "") -> Precision:
@@ -134,10 +143,8 @@ class Builder:
             torch.cat([self.units(source) for source in sources]), units.contiguous()
         )
         most_copies = int(positions[owners >= 0].bincount(minlength=1).max())
-        positions, fixed = (
-            positions.masked_fill(owners < 0, sum(widths)).to(self.device),
-            (owners < 0).to(self.device),
-        )
+        positions = positions.masked_fill(owners < 0, sum(widths)).to(self.device)
+        fixed = (owners < 0).to(self.device)
         bias = self.fetch(cells.values.detach()).flatten().where(fixed, 0) if fixed.any() else None
         return self.add(
             lambda fetch: Gather(positions, widths, None if bias is None else fetch(bias), most_copies),

@@ -17,6 +17,7 @@ from rhobust.models.network.reading.builder import (
     CONSTANT,
     OTHER_ROW,
     Builder,
+    Call,
     Traced,
     UnsupportedError,
 )
@@ -38,15 +39,6 @@ _BLANKS = {
 }
 #: Methods by which a tensor's numbers leave Torch without an operator.
 _EXITS = {"numpy", "tolist", "data_ptr", "storage", "untyped_storage", "__array__", "__dlpack__"}
-
-
-class Call(NamedTuple):
-    """An operation on constants, such as the scaling of a weight."""
-
-    operator: Callable
-    args: tuple
-    kwargs: dict[str, Any]
-    result: Any
 
 
 class _Storage(NamedTuple):
@@ -219,9 +211,7 @@ def _copied_units(operator: OpOverload, args: tuple, kwargs: dict[str, Any], res
         return leaf.units.double() if isinstance(leaf, Traced) else leaf
 
     def replaced(name: str, value: Any) -> Any:
-        if name == "value" and not isinstance(
-            value, Tensor | Traced
-        ):  # what padding and masks are filled with
+        if name == "value" and not isinstance(value, Tensor | Traced):  # the filling of pads and masks
             return CONSTANT
         return _map_operands(place if name in ("index", "indices", "mask", "condition") else numbers, value)
 

@@ -17,8 +17,8 @@ from rhobust.models.network.operators.affine import Sum
 from rhobust.models.network.operators.base import Box
 from rhobust.models.network.operators.rewritten import Clip
 from rhobust.models.network.precision import Precision
-from rhobust.models.network.reading.builder import OTHER_ROW, Builder, Softmax, Traced, Unknown
-from rhobust.models.network.reading.recorder import Call, Exits, Recorder
+from rhobust.models.network.reading.builder import OTHER_ROW, Builder, Call, Softmax, Traced, Unknown
+from rhobust.models.network.reading.recorder import Exits, Recorder
 
 #: A margin of this many roundings survives a last softmax or sigmoid, and does not come out as a tie.
 _TIE_STEPS = 32

@@ -78,9 +78,8 @@ class Findings:
     def as_they_stand(self, part: slice, X: Array) -> Problems:
         """The problems of some rows, whose clean margins are noted."""
         problems = self._problems(np.arange(part.start, part.stop), X)
-        margins = self._margins(problems, problems.x).nan_to_num(
-            0.0, torch.inf, -torch.inf
-        )  # NaN is not right
+        # A margin of NaN counts as wrong.
+        margins = self._margins(problems, problems.x).nan_to_num(0.0, torch.inf, -torch.inf)
         self.clean[part] = self.upper[part] = margins.amin(dim=1)
         still = (problems.low == problems.high).all(dim=1)  # a row that cannot move needs no proof
         problems.lower[still] = margins[still]
@@ -197,11 +196,8 @@ class Candidates:
         members = (self.findings.undecided(self.problems) & self.least.isfinite()).nonzero()[:, 0]
         if not len(members):
             return
-        problems, around, scores = (
-            self.problems.take(members),
-            self.around.take(members),
-            self.findings.target.scores,
-        )
+        problems, around = self.problems.take(members), self.around.take(members)
+        scores = self.findings.target.scores
         margins = rival_margins(scores(around.inputs(self.deltas[members])), problems.labels)
         classes = torch.eye(margins.shape[1], dtype=margins.dtype, device=margins.device)
         aim = classes[margins.argmin(dim=1)] - classes[problems.labels]

@@ -9,7 +9,7 @@ from rhobust.models.network.bounds.relaxation import Relaxation, margin_function
 from rhobust.models.network.branching.activation_splitting import branch_and_bound
 from rhobust.models.network.branching.budget import Budget
 from rhobust.models.network.branching.goals import Goals
-from rhobust.models.network.branching.input_splitting import MOST_INPUTS, Halving
+from rhobust.models.network.branching.input_splitting import MOST_INPUTS, InputSplitting
 from rhobust.models.network.branching.tightening import Tightener
 from rhobust.models.network.graph import Graph
 from rhobust.models.network.precision import direct_convolutions
@@ -53,10 +53,10 @@ class Attempt:
         """Branch and bound for ``allowance``. Flags the problems that more work might decide."""
         if (self.around.high > self.around.low).any(dim=0).sum() <= MOST_INPUTS:
             allowance /= 2
-            halving = Halving(
+            splitting = InputSplitting(
                 self.graph, self.around, self.problems.labels, self.tie, self.budget, self.candidates
             )
-            self.problems.lower = halving.run(self.problems.lower, allowance)
+            self.problems.lower = splitting.run(self.problems.lower, allowance)
         unfinished = self._on_activations(allowance, decide=True)
         if polish and not self.budget.spent:
             self.candidates.polish()

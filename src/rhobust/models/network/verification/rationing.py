@@ -64,9 +64,8 @@ class Rationing:
             members = self._next_group(waiting)
             allowance = float(self.allowances[members].sum())
             if len(members) == waiting.sum() and self._work_left() < (1 + _GROWTH) * allowance:
-                allowance = (
-                    self._work_left()
-                )  # a further attempt would be cut short, so nothing is saved for it
+                # A further attempt would be cut short, so nothing is saved for it.
+                allowance = self._work_left()
             attempt = Attempt(self.graph, self.problems.take(members), self.findings, self.budget)
             unfinished = attempt.branch(allowance, polish)
             self.problems.lower[members] = attempt.problems.lower
