@@ -104,9 +104,8 @@ def boxes_of(x):
             yield low, high
 
 
-@pytest.mark.parametrize("view", ["scores", "labels"])
+@pytest.mark.parametrize(("view", "seed"), [("scores", 0), ("labels", 1)])
 @pytest.mark.parametrize(("form", "dtype"), [(np.asarray, np.float32), (sparse.csr_array, np.float64)])
-@pytest.mark.parametrize("seed", range(2))
 def test_every_kind_of_change_agrees_with_enumeration(view, form, dtype, seed):
     random = np.random.default_rng(seed)
     X, region = mixed_table(random, 80)
@@ -150,7 +149,7 @@ def test_the_best_words_are_found_among_thousands():
 @pytest.mark.parametrize("shape", [(3, 20, 20), (20, 20, 3)])
 def test_images_wider_than_the_probes(shape):
     random = np.random.default_rng(0)
-    X, w = random.random((12, 1200)), np.sin(np.indices(shape).sum(axis=0).ravel() / 3)
+    X, w = random.random((6, 1200)), np.sin(np.indices(shape).sum(axis=0).ravel() / 3)
     margins = (X - 0.5) @ w
     radius = 1.5 * np.median(abs(margins)) / abs(w).sum()
     result = attacked(

@@ -1,6 +1,7 @@
 """The attack on networks that hide their gradients or are random, and in ℓ1 balls."""
 
 import time
+from functools import cache
 
 import pytest
 import torch
@@ -13,6 +14,7 @@ from rhobust.models.network.attack.pgd import strong_attack
 from rhobust.models.network.attack.straight_through import straight_through
 from rhobust.models.network.scores import rival_margins
 from rhobust.threat.steps import Neighbourhood
+from tests.network.modules import Written
 
 THREAT = Threat(0.06, bounds=(0, 1))
 
@@ -33,15 +35,6 @@ LOST = {
 }
 
 
-class Wrapped(nn.Module):
-    def __init__(self, run, net):
-        super().__init__()
-        self.run, self.net = run, net
-
-    def forward(self, x):
-        return self.run(x, self.net)
-
-
 def problem(device="cpu"):
     torch.manual_seed(0)
     net, x = nn.Sequential(nn.Linear(12, 24), nn.ReLU(), nn.Linear(24, 3)), torch.rand(60, 12)
@@ -54,10 +47,15 @@ def arguments(score, x, y, threat):
     return score, Neighbourhood.around(x, threat.region(x.shape[1])), y, clean, clean.isfinite(), 256
 
 
+@cache
+def bare_report(device):
+    return evaluate(*problem(device), THREAT)
+
+
 @pytest.mark.parametrize("name", CUT | LOST)
 def test_masked_gradients_hide_nothing_and_are_reported(name, device):
     net, x, y = problem(device)
-    bare, model = evaluate(net, x, y, THREAT), Wrapped((CUT | LOST)[name], net)
+    bare, model = bare_report(device), Written((CUT | LOST)[name], net)
     report = evaluate(model, x, y, THREAT)
     assert 0.3 < bare.attacked_error == bare.certified_error < 0.9 and "gradients" not in str(bare)
     assert report.attacked_error >= 0.9 * bare.attacked_error
@@ -80,7 +78,7 @@ def test_straight_through_keeps_the_values_and_gives_the_bare_gradient(name, dev
 def test_a_quantized_network():
     net, x, y = problem()
     report = evaluate(torch.ao.quantization.quantize_dynamic(net, {nn.Linear}), x, y, THREAT)
-    assert report.attacked_error >= 0.9 * evaluate(net, x, y, THREAT).attacked_error
+    assert report.attacked_error >= 0.9 * bare_report(x.device).attacked_error
     assert "gradients are missing" in " ".join(report.notes)
 
 

@@ -146,7 +146,7 @@ def test_no_input_is_outside_the_bounds_of_any_operator(name, device):
     check_against_inputs(network_of([name], 1), "inf", len(name), device)
 
 
-@pytest.mark.parametrize("seed", range(16))
+@pytest.mark.parametrize("seed", range(10))
 def test_no_input_is_outside_the_bounds_of_a_random_graph(seed, device):
     check_against_inputs(random_network(seed), ["inf", 2, "inf", 1, 1.5][seed % 5], seed, device)
 

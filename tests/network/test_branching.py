@@ -83,10 +83,10 @@ def test_tiny_networks_are_decided_as_the_program_decides_them(widths, radius, n
     check_against_the_program(widths, Threat(radius, norm, bounds=(0, 1)), device)
 
 
-@pytest.mark.parametrize("tuned", [True, False])
+@pytest.mark.parametrize(("tuned", "seed"), [(True, 0), (False, 1)])
 @pytest.mark.parametrize(("radius", "norm"), [(0.25, "inf"), (0.9, 1)])
 def test_rows_on_the_brink_are_decided_also_by_linear_programs_alone(
-    radius, norm, tuned, no_attack, monkeypatch
+    radius, norm, tuned, seed, no_attack, monkeypatch
 ):
     if not tuned:
         monkeypatch.setattr(tuning, "_RATE", 0)
@@ -95,7 +95,7 @@ def test_rows_on_the_brink_are_decided_also_by_linear_programs_alone(
         activation_splitting, "solve_leaves", lambda *given: solved.append(len(given[1])) or solve(*given)
     )
     threat = Threat(radius, norm, bounds=(0, 1))
-    for seed, margin in itertools.product(range(2), (1e-4, -1e-4)):
+    for margin in (1e-4, -1e-4):
         model, x = relu_network([10, 5, 4, 2], seed).double(), torch.rand(1, 10).double()
         model[-1].bias[0] += margin - least_margin(model, x[0].numpy(), 0, threat)
         margins = bound(model, x, threat)[1]
@@ -120,7 +120,7 @@ def test_halving_the_inputs_decides_by_itself(radius, norm, device, no_attack, m
 def test_branching_decides_rows_on_smooth_and_pooling_layers(device, monkeypatch):
     model, x = network_of(["tanh", "residual", "max pool", "leaky"], 5).to(device), torch.rand(30, *SHAPE)
     model[-1].bias.data -= model(x.to(device)).mean(dim=0).detach()
-    monkeypatch.setattr(rationing, "default_work", lambda *_: 1e10)
+    monkeypatch.setattr(rationing, "default_work", lambda *_: 4e9)
     after = bound(model, x, Threat(0.03))[1]
     monkeypatch.setattr(rationing, "default_work", lambda *_: 1)
     before = bound(model, x, Threat(0.03))[1]

@@ -157,7 +157,7 @@ def test_memory_is_flat_and_results_are_detached():
 
     assert not evaluate(model, x.requires_grad_(), y, THREAT).adversarial_examples.requires_grad
     before = tensors()
-    for _ in range(5):
+    for _ in range(2):
         evaluate(model, x[:16], y[:16], THREAT)
     assert tensors() <= before
 

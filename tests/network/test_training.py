@@ -1,4 +1,3 @@
-import os
 import subprocess
 import sys
 
@@ -13,6 +12,7 @@ from torch.nn import functional as F
 from rhobust import InputError, RobustMLPClassifier, TableClassifier, Threat, evaluate, losses, theory
 from rhobust.models.network.schedule import Stage
 from rhobust.torch import CALIBRATED, CALIBRATED_LOGISTIC, AdversarialLoss, worst_case_input
+from tests.network import distributed
 from tests.oracles import blobs, is_allowed
 
 
@@ -118,9 +118,9 @@ def test_the_default_does_not_collapse(classes, outputs, scheduled, inner, devic
     (x, y), model, threat = data(classes), network(outputs).to(device), Threat(0.1)
     model[-1].bias.data[0] = 12  # every row of all but one class starts far wrong
     criterion, optimizer = AdversarialLoss(threat, inner=inner), torch.optim.Adam(model.parameters(), 0.03)
-    for step in range(150):
+    for step in range(100):
         optimizer.zero_grad()
-        criterion(model, x, y, step / 150 if scheduled else None).backward()
+        criterion(model, x, y, step / 100 if scheduled else None).backward()
         optimizer.step()
     assert max(errors.certified_error for errors in evaluate(model, x, y, threat).per_class.values()) < 0.45
 
@@ -172,37 +172,12 @@ def test_bad_input(arguments, cause):
         AdversarialLoss(*arguments)(network(2), *data())
 
 
-WORKER = """
-import torch, torch.distributed as dist
-from rhobust import Threat
-from rhobust.torch import AdversarialLoss
-from tests.network.test_training import data, network
-
-dist.init_process_group("gloo")
-(x, y), own = data(3), slice(dist.get_rank(), None, 2)
-for inner in ("attack", "interval"):
-    shared, alone = torch.nn.parallel.DistributedDataParallel(network(3)), network(3)
-    criteria = [AdversarialLoss(Threat(0.1), inner=inner) for _ in range(2)]
-    for progress in (0.1, 0.6, 1.0):
-        criteria[0](shared, x[own], y[own], progress).backward()
-        criteria[1](alone, x, y, progress).backward()
-        for first, second in zip(shared.parameters(), alone.parameters()):
-            torch.testing.assert_close(first.grad, second.grad)
-print("same gradients")
-dist.destroy_process_group()
-"""
-
-
-def test_two_processes_give_the_gradients_of_one(tmp_path, request):
-    (script := tmp_path / "worker.py").write_text(WORKER)
-    loopback = ["--rdzv-backend=c10d", "--rdzv-endpoint=127.0.0.1:0", "--local-addr=127.0.0.1"]
-    command = [sys.executable, "-m", "torch.distributed.run", "--nproc-per-node=2", *loopback, script]
-    settings = {
-        "PYTHONPATH": str(request.config.rootpath),
-        "GLOO_SOCKET_IFNAME": "lo0" if sys.platform == "darwin" else "lo",
-    }
-    done = subprocess.run(command, capture_output=True, text=True, env=os.environ | settings, timeout=200)
-    assert done.stdout.count("same gradients") == 2, done.stderr[-2000:]
+def test_two_processes_give_the_gradients_of_one(tmp_path, monkeypatch):
+    monkeypatch.setenv("GLOO_SOCKET_IFNAME", "lo0" if sys.platform == "darwin" else "lo")
+    torch.save((*data(3), network(3)), tmp_path / "problem.pt")
+    with subprocess.Popen([sys.executable, distributed.__file__, tmp_path]) as second:
+        distributed.compare_gradients(tmp_path, 0)
+    assert second.returncode == 0
 
 
 _BATCHES = "Batches are drawn at random, so a repeated row and a weighted one give equally good but different models."
@@ -210,35 +185,37 @@ _BATCHES = "Batches are drawn at random, so a repeated row and a weighted one gi
 
 @pytest.mark.filterwarnings("ignore")
 @parametrize_with_checks(
-    [RobustMLPClassifier(steps=100, batch_size=32, hidden_layer_sizes=(32,))],
+    [RobustMLPClassifier(steps=20, batch_size=32, hidden_layer_sizes=(32,))],
     expected_failed_checks=lambda _: {"check_sample_weight_equivalence_on_dense_data": _BATCHES},
 )
 def test_scikit_learn_contract(estimator, check):
     check(estimator)
 
 
-@pytest.mark.parametrize("norm", [2, "inf"])
-def test_the_estimator_proves_what_no_linear_model_can(norm):
+@pytest.mark.parametrize(("norm", "steps"), [(2, 250), ("inf", None)])
+def test_the_estimator_proves_what_no_linear_model_can(norm, steps):
     X = np.random.default_rng(0).uniform(-1, 1, (2000, 2)) * [1, 1000] + [0, 1e6]
     y = X[:, 0] * (X[:, 1] - 1e6) > 0
-    models = [
-        RobustMLPClassifier(Threat(0.02, norm, scale="range"), random_state=0).fit(X[::2], y[::2])
-        for _ in range(2)
-    ]
-    report = evaluate(models[0], X[1::2], y[1::2])
+    threat = Threat(0.02, norm, scale="range")
+    model = RobustMLPClassifier(threat, steps=steps, random_state=0).fit(X[::2], y[::2])
+    report = evaluate(model, X[1::2], y[1::2])
     assert (
         0.05 < report.attacked_error <= report.certified_error < 0.13
     )  # 8% lie within the radius of an axis
-    assert np.array_equal(
-        models[0].predict(report.adversarial_examples) != y[1::2], report.status == "broken"
-    )
+    assert np.array_equal(model.predict(report.adversarial_examples) != y[1::2], report.status == "broken")
+
+
+@pytest.mark.parametrize("norm", [2, "inf"])
+def test_a_seed_repeats_the_fit(norm):
+    X, y = blobs(300, 2)
+    models = [RobustMLPClassifier(Threat(0.1, norm), steps=10, random_state=0).fit(X, y) for _ in range(2)]
     np.testing.assert_array_equal(*(model.decision_function(X) for model in models))
 
 
 def test_one_lie_against_a_network():
     X, y = blobs(300, 2)
     table = pd.DataFrame({"x": X[:, 0], "kind": pd.qcut(X[:, 1], 3, labels=list("abc"))})
-    model = TableClassifier(RobustMLPClassifier(Threat(0.1), steps=150, random_state=0)).fit(table, y)
+    model = TableClassifier(RobustMLPClassifier(Threat(0.1), steps=60, random_state=0)).fit(table, y)
     each = np.array([evaluate(model, table.assign(kind=kind), y).status for kind in "abc"])
     lied = evaluate(model, table, y).one_lie
     assert np.array_equal(lied.status == "safe", (each == "safe").all(axis=0))

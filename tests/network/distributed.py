@@ -1,0 +1,34 @@
+"""One of two processes that train together. As a script it is the second, for the folder that it is given."""
+
+import copy
+import sys
+from datetime import timedelta
+from pathlib import Path
+
+import torch
+from torch import distributed
+
+from rhobust import Threat
+from rhobust.torch import AdversarialLoss
+
+
+def compare_gradients(folder, rank):
+    """Those of half the rows, once they are shared, against those of all the rows in one process."""
+    (x, y, model), own = torch.load(folder / "problem.pt", weights_only=False), slice(rank, None, 2)
+    distributed.init_process_group("gloo", (folder / "meeting").as_uri(), timedelta(seconds=200), 2, rank)
+    try:
+        for inner in ("attack", "interval"):
+            shared = torch.nn.parallel.DistributedDataParallel(copy.deepcopy(model))
+            alone = copy.deepcopy(model)
+            criteria = [AdversarialLoss(Threat(0.1), inner=inner) for _ in range(2)]
+            for progress in (0.1, 0.6, 1.0):
+                criteria[0](shared, x[own], y[own], progress).backward()
+                criteria[1](alone, x, y, progress).backward()
+                for first, second in zip(shared.parameters(), alone.parameters(), strict=True):
+                    torch.testing.assert_close(first.grad, second.grad)
+    finally:
+        distributed.destroy_process_group()
+
+
+if __name__ == "__main__":
+    compare_gradients(Path(sys.argv[1]), 1)
