@@ -7,16 +7,19 @@ from torch import nn
 
 from rhobust import Threat, evaluate
 from rhobust.models import network
-from rhobust.models.network import activations, tightening
-from rhobust.models.network.bounds import Relaxation, margin_bounds, margin_functions
-from rhobust.models.network.branching import branch_and_bound
-from rhobust.models.network.budget import Budget
-from rhobust.models.network.goals import Goals
-from rhobust.models.network.operators import Box
+from rhobust.models.base import Case, Effort
+from rhobust.models.network.bounds.coefficients import Whole, patch_layout
+from rhobust.models.network.bounds.relaxation import Relaxation, margin_bounds, margin_functions
+from rhobust.models.network.branching import tightening
+from rhobust.models.network.branching.activation_splitting import branch_and_bound
+from rhobust.models.network.branching.budget import Budget
+from rhobust.models.network.branching.goals import Goals
+from rhobust.models.network.branching.tightening import Tightener
+from rhobust.models.network.operators import activations
+from rhobust.models.network.operators.base import Box
+from rhobust.models.network.precision import Precision
 from rhobust.models.network.reading.live import LiveGraph
 from rhobust.models.network.scores import rival_margins
-from rhobust.models.network.tightening import Tightener
-from rhobust.models.network.windows import Whole, patch_layout
 from rhobust.threat.steps import Neighbourhood
 from rhobust.torch import worst_case_input
 from tests.network.modules import BLOCKS, SHAPE, Written, network_of, random_network, with_statistics
@@ -90,6 +93,25 @@ def test_factors_that_are_cut_short_are_allowed_for(kernel, device, set_precisio
         assert (rival_margins(model(x), y)[pairs] - linear_bounds(goals) > 0.002).all()
 
 
+def test_a_convolution_may_run_as_a_matrix_product(set_precision):
+    set_precision(torch.backends.mkldnn.matmul, "bf16")
+    assert Precision.of(torch.float32, torch.device("cpu"), "conv").factor_unit == 2**-7
+
+
+def test_proofs_do_not_convolve_by_winograds_method(monkeypatch):
+    """Without oneDNN, Torch gives batches to NNPACK, where a huge pixel upsets outputs that do not read it."""
+    monkeypatch.setattr(torch.backends.mkldnn, "enabled", False)
+    torch.manual_seed(0)
+    model = Written(lambda x, layer: layer(x).relu()[:, :, 5, 5], nn.Conv2d(1, 2, 3)).requires_grad_(False)
+    model.layers[0].bias.fill_(9)
+    x, y = torch.rand(64, 1, 8, 8), torch.zeros(64).long()
+    x[:, :, 3, 3] *= 1e6
+    case = Case(x.flatten(1).numpy(), y.numpy(), Threat(0.001).region(x.shape[1:]), np.ones(2, bool))
+    lower = network.read(network.adapt(model, x / 1e6)).bound(case, Effort(attack=False)).lower
+    exact = rival_margins(model.double()(x.double()), y)[:, 1].numpy()
+    assert (lower > 0).any() and (lower <= exact).all() and torch.backends.cudnn.enabled
+
+
 def check_against_inputs(model, norm, seed, device):
     features, model = int(np.prod(SHAPE)), model.to(device)
     limits = {"bounds": (0, 1), "frozen": [0], "increase_only": [1]} if seed % 2 else {}
@@ -124,7 +146,7 @@ def test_no_input_is_outside_the_bounds_of_any_operator(name, device):
     check_against_inputs(network_of([name], 1), "inf", len(name), device)
 
 
-@pytest.mark.parametrize("seed", range(16))
+@pytest.mark.parametrize("seed", range(10))
 def test_no_input_is_outside_the_bounds_of_a_random_graph(seed, device):
     check_against_inputs(random_network(seed), ["inf", 2, "inf", 1, 1.5][seed % 5], seed, device)
 

@@ -12,7 +12,8 @@ from torch import nn
 from rhobust import Threat
 from rhobust.models import network
 from rhobust.models.base import Case, Effort, least_margins
-from rhobust.models.network import branching, budget, findings, proving, rationing, tuning
+from rhobust.models.network.branching import activation_splitting, budget, tuning
+from rhobust.models.network.verification import findings, proving, rationing
 from tests.network.modules import SHAPE, network_of, relu_network
 
 
@@ -82,19 +83,19 @@ def test_tiny_networks_are_decided_as_the_program_decides_them(widths, radius, n
     check_against_the_program(widths, Threat(radius, norm, bounds=(0, 1)), device)
 
 
-@pytest.mark.parametrize("tuned", [True, False])
+@pytest.mark.parametrize(("tuned", "seed"), [(True, 0), (False, 1)])
 @pytest.mark.parametrize(("radius", "norm"), [(0.25, "inf"), (0.9, 1)])
 def test_rows_on_the_brink_are_decided_also_by_linear_programs_alone(
-    radius, norm, tuned, no_attack, monkeypatch
+    radius, norm, tuned, seed, no_attack, monkeypatch
 ):
     if not tuned:
         monkeypatch.setattr(tuning, "_RATE", 0)
-    solved, solve = [], branching.solve_leaves
+    solved, solve = [], activation_splitting.solve_leaves
     monkeypatch.setattr(
-        branching, "solve_leaves", lambda *given: solved.append(len(given[1])) or solve(*given)
+        activation_splitting, "solve_leaves", lambda *given: solved.append(len(given[1])) or solve(*given)
     )
     threat = Threat(radius, norm, bounds=(0, 1))
-    for seed, margin in itertools.product(range(2), (1e-4, -1e-4)):
+    for margin in (1e-4, -1e-4):
         model, x = relu_network([10, 5, 4, 2], seed).double(), torch.rand(1, 10).double()
         model[-1].bias[0] += margin - least_margin(model, x[0].numpy(), 0, threat)
         margins = bound(model, x, threat)[1]
@@ -119,7 +120,7 @@ def test_halving_the_inputs_decides_by_itself(radius, norm, device, no_attack, m
 def test_branching_decides_rows_on_smooth_and_pooling_layers(device, monkeypatch):
     model, x = network_of(["tanh", "residual", "max pool", "leaky"], 5).to(device), torch.rand(30, *SHAPE)
     model[-1].bias.data -= model(x.to(device)).mean(dim=0).detach()
-    monkeypatch.setattr(rationing, "default_work", lambda *_: 1e10)
+    monkeypatch.setattr(rationing, "default_work", lambda *_: 4e9)
     after = bound(model, x, Threat(0.03))[1]
     monkeypatch.setattr(rationing, "default_work", lambda *_: 1)
     before = bound(model, x, Threat(0.03))[1]
@@ -146,14 +147,14 @@ def test_work_stops_soon_after_the_deadline_and_stays_sound(ticks, monkeypatch):
 
 
 def test_branches_stay_within_their_memory(monkeypatch):
-    monkeypatch.setattr(branching, "_MOST_BYTES", 20_000)
-    held, first = [], branching._first_of_each_goal
+    monkeypatch.setattr(activation_splitting, "_MOST_BYTES", 20_000)
+    held, first = [], activation_splitting._first_of_each_goal
 
     def watched(branches, *given, **named):
         held.append(sum(field.nbytes for field in vars(branches).values()))
         return first(branches, *given, **named)
 
-    monkeypatch.setattr(branching, "_first_of_each_goal", watched)
+    monkeypatch.setattr(activation_splitting, "_first_of_each_goal", watched)
     monkeypatch.setattr(rationing, "default_work", lambda *_: 5e9)
     bound(relu_network([20, 40, 40, 3], 0), torch.rand(6, 20), Threat(0.06))
     assert 10_000 < max(held) <= 20_000

@@ -3,18 +3,19 @@
 import pickle
 import random
 from collections.abc import Callable
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING
 
 import numpy as np
 import torch
 from torch import Tensor
 
-from rhobust.models.base import Snapshot, UnreadableError
-from rhobust.models.network.activations import ReLU, Sigmoid, Tanh
+from rhobust.models.base import Snapshot, UnreadableError, runs_as
 from rhobust.models.network.classifier import EXAMPLES, ModuleClassifier, repeated
 from rhobust.models.network.model import Network, OpaqueNetwork, dense_network
+from rhobust.models.network.operators.activations import ReLU, Sigmoid, Tanh
 from rhobust.models.network.reading.tracing import Trace, trace
-from rhobust.models.network.scores import as_scores, untouched
+from rhobust.models.network.running import untouched
+from rhobust.models.network.scores import as_scores
 
 if TYPE_CHECKING:
     from sklearn.neural_network import MLPClassifier
@@ -22,7 +23,12 @@ if TYPE_CHECKING:
     from rhobust.models.network.estimator import RobustMLPClassifier
 
 _SKLEARN_ACTIVATIONS = {"identity": None, "relu": ReLU(), "logistic": Sigmoid(), "tanh": Tanh()}
-RANDOM = "the model is random, or changes from one call to the next"
+_RANDOM = "the model is random, or changes from one call to the next"
+#: A trace is checked on the examples, and on copies scaled by this first and last factor, which it has not seen.
+_FADING = (0.9, 0.3)
+#: Its scores may be off by this many times the root of one rounding: that leaves about half of the digits alike,
+#: where rounding leaves far more and another function leaves few.
+_MISMATCH = 4
 
 
 def read_module(classifier: ModuleClassifier) -> Snapshot:
@@ -30,7 +36,7 @@ def read_module(classifier: ModuleClassifier) -> Snapshot:
     with untouched(classifier.module):
         try:
             if _is_random(classifier):
-                raise UnreadableError(RANDOM)
+                raise UnreadableError(_RANDOM)
             recorded = trace(classifier.module.once, classifier.batch())
             return traced_network(recorded, classifier.scores, classifier.examples)
         except UnreadableError as obstacle:
@@ -40,15 +46,14 @@ def read_module(classifier: ModuleClassifier) -> Snapshot:
 def traced_network(recorded: Trace, real_scores: Callable[[Tensor], Tensor], examples: Tensor) -> Network:
     """The network of a trace, once it has given the model's real scores on other rows than it was made from."""
     if recorded.draws:
-        raise UnreadableError(RANDOM)
+        raise UnreadableError(_RANDOM)
     graph, tie = recorded.decision()
     dtype, rows = recorded.builder.dtype, repeated(examples, EXAMPLES)
-    fading = torch.linspace(0.9, 0.3, EXAMPLES).to(rows).reshape(-1, *[1] * (rows.dim() - 1))
+    fading = torch.linspace(*_FADING, EXAMPLES).to(rows).reshape(-1, *[1] * (rows.dim() - 1))
     rows = torch.cat([rows, fading * rows])
     real, outputs = real_scores(rows), recorded.graph(rows.reshape(len(rows), -1).to(dtype))
     read = as_scores(outputs, len(rows), recorded.threshold).to(real)
-    # Rounding leaves far more than half of the digits alike, and another function leaves few.
-    share = 4 * max(node.precision.of_sum(1) for node in graph.nodes) ** 0.5
+    share = _MISMATCH * max(node.precision.of_sum(1) for node in graph.nodes) ** 0.5
     tolerance = share * float(real.nan_to_num(0, 0, 0).abs().max())
     if not torch.allclose(read, real, rtol=0, atol=tolerance, equal_nan=True):
         raise UnreadableError("the model's scores differ from those of the operators that it was seen to run")
@@ -92,7 +97,6 @@ def read_sklearn(model: "MLPClassifier") -> Snapshot:
     return dense_network(layers, _SKLEARN_ACTIVATIONS[model.activation], squashed=True)
 
 
-def _refuse_overrides(model: Any, kind: type) -> None:
-    for method in ("predict", "decision_function"):
-        if method in vars(model) or getattr(type(model), method, None) is not getattr(kind, method, None):
-            raise UnreadableError(f"this {type(model).__name__} has a {method} of its own")
+def _refuse_overrides(model: object, kind: type) -> None:
+    if not runs_as(model, kind):
+        raise UnreadableError(f"this {type(model).__name__} replaces a method of {kind.__name__}")

@@ -13,7 +13,8 @@ from torch import Tensor
 
 from rhobust.models.base import UnreadableError
 from rhobust.models.network.graph import Input, Node
-from rhobust.models.network.operators import Box, Gather, Operator
+from rhobust.models.network.operators.affine import Gather
+from rhobust.models.network.operators.base import Box, Operator
 from rhobust.models.network.precision import EXACT, Precision
 
 #: The numbers of the cells that hold no unit of the first row. Its units count from 1.
@@ -37,6 +38,15 @@ class Traced(NamedTuple):
 
     def moved(self, move: Callable[[Tensor], Tensor]) -> "Traced":
         return Traced(move(self.units), move(self.values))
+
+
+class Call(NamedTuple):
+    """An operation on constants, such as the scaling of a weight."""
+
+    operator: Callable
+    args: tuple
+    kwargs: dict[str, Any]
+    result: Any
 
 
 @dataclass(frozen=True)
@@ -80,7 +90,7 @@ class Builder:
     def __init__(self, rows: Tensor) -> None:
         self.dtype, self.device = torch.promote_types(rows.dtype, torch.float32), rows.device
         self.nodes = [Node(Input(), (), rows[0].numel(), Precision.of(rows.dtype))]
-        self.steps: list[Any] = []
+        self.steps: list[Maker | Call] = []
         self._starts = [1]
 
     def precision(self, result: Tensor, kernel: str = "") -> Precision:
@@ -133,10 +143,8 @@ class Builder:
             torch.cat([self.units(source) for source in sources]), units.contiguous()
         )
         most_copies = int(positions[owners >= 0].bincount(minlength=1).max())
-        positions, fixed = (
-            positions.masked_fill(owners < 0, sum(widths)).to(self.device),
-            (owners < 0).to(self.device),
-        )
+        positions = positions.masked_fill(owners < 0, sum(widths)).to(self.device)
+        fixed = (owners < 0).to(self.device)
         bias = self.fetch(cells.values.detach()).flatten().where(fixed, 0) if fixed.any() else None
         return self.add(
             lambda fetch: Gather(positions, widths, None if bias is None else fetch(bias), most_copies),

@@ -6,11 +6,12 @@ from typing import NamedTuple
 import torch
 from torch import Tensor
 
-from rhobust.models.network.activations import Activation, Lines
-from rhobust.models.network.budget import Budget, batch_size, batches
-from rhobust.models.network.goals import Branches, Goals
-from rhobust.models.network.leaves import solve_leaves
-from rhobust.models.network.tuning import Closed, Tuned, tune
+from rhobust.models.network.batching import batch_size, batches
+from rhobust.models.network.branching.budget import Budget
+from rhobust.models.network.branching.goals import Branches, Goals
+from rhobust.models.network.branching.leaves import solve_leaves
+from rhobust.models.network.branching.tuning import Closed, Tuned, tune
+from rhobust.models.network.operators.activations import Activation, Lines
 
 #: Steps of tuning for a goal's first bound, and for a branch, which starts from its parent's.
 ROOT_STEPS, _BRANCH_STEPS = 12, 7
@@ -97,7 +98,7 @@ def _work_on(
 
 
 def _best_splits(goals: Goals, tuned: Tuned) -> tuple[Tensor, Tensor, Tensor]:
-    """For each branch, the unit whose relaxation costs its bound most, where to cut it, and whether any bends."""
+    """For each branch, the unstable unit that costs its bound most, where to cut it, and whether there is one."""
     coefficients, taken = goals.by_node(tuned.coefficients), goals.by_node(tuned.taken)
     costs, points = [], []
     for at, activation in goals.activations.items():
@@ -108,7 +109,7 @@ def _best_splits(goals: Goals, tuned: Tuned) -> tuple[Tensor, Tensor, Tensor]:
         # A negative coefficient takes the upper line, and a positive one the lower.
         cost = coefficients[at].neg().clamp_(min=0) * over.lerp(over_at_point, _AT_POINT)
         cost += coefficients[at].clamp(min=0) * (under + _UNDER * over + _AT_POINT * under_at_point)
-        costs.append(cost.nan_to_num_().clamp_(min=0).masked_fill_(~activation.bends(box), -1))
+        costs.append(cost.nan_to_num_().clamp_(min=0).masked_fill_(~activation.unstable(box), -1))
         points.append(cut)
     best = torch.cat(costs, dim=1).max(dim=1, keepdim=True)
     return best.indices[:, 0], torch.cat(points, dim=1).gather(1, best.indices)[:, 0], best.values[:, 0] >= 0

@@ -3,15 +3,17 @@
 import torch
 from torch import Tensor
 
-from rhobust.models.network.bounds import Relaxation, margin_functions
-from rhobust.models.network.branching import branch_and_bound
-from rhobust.models.network.budget import Budget, batch_size, batches
-from rhobust.models.network.findings import Candidates, Findings, Problems
-from rhobust.models.network.goals import Goals
+from rhobust.models.network.batching import batch_size, batches
+from rhobust.models.network.bounds.coefficients import Whole
+from rhobust.models.network.bounds.relaxation import Relaxation, margin_functions
+from rhobust.models.network.branching.activation_splitting import branch_and_bound
+from rhobust.models.network.branching.budget import Budget
+from rhobust.models.network.branching.goals import Goals
+from rhobust.models.network.branching.input_splitting import MOST_INPUTS, InputSplitting
+from rhobust.models.network.branching.tightening import Tightener
 from rhobust.models.network.graph import Graph
-from rhobust.models.network.halving import MOST_INPUTS, Halving
-from rhobust.models.network.tightening import Tightener
-from rhobust.models.network.windows import Whole
+from rhobust.models.network.precision import direct_convolutions
+from rhobust.models.network.verification.findings import Candidates, Findings, Problems
 
 #: The share of an allowance that goes to the bounds on the inner layers.
 _INNER_SHARE = 0.5
@@ -34,24 +36,27 @@ class Attempt:
         self.around, self.tie = findings.around(problems), findings.target.tie
         self.candidates = Candidates(findings, problems)
 
+    @direct_convolutions()
     def quick(self) -> None:
         """Intervals, and linear bounds over them."""
         relaxation = Relaxation(self.graph, self.around).propagate()
         self._backward(relaxation, intervals=True)
         self._backward(relaxation)
 
+    @direct_convolutions()
     def tight(self) -> None:
         """Linear bounds on every layer, and tuned ones on the margins."""
         self._on_activations(0, decide=False)
 
+    @direct_convolutions()
     def branch(self, allowance: float, polish: bool) -> Tensor:
         """Branch and bound for ``allowance``. Flags the problems that more work might decide."""
         if (self.around.high > self.around.low).any(dim=0).sum() <= MOST_INPUTS:
             allowance /= 2
-            halving = Halving(
+            splitting = InputSplitting(
                 self.graph, self.around, self.problems.labels, self.tie, self.budget, self.candidates
             )
-            self.problems.lower = halving.run(self.problems.lower, allowance)
+            self.problems.lower = splitting.run(self.problems.lower, allowance)
         unfinished = self._on_activations(allowance, decide=True)
         if polish and not self.budget.spent:
             self.candidates.polish()

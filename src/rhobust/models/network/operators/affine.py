@@ -1,49 +1,17 @@
-"""The operators of a graph that are affine in their inputs. Every value is a batch of flat rows."""
+"""The operators of a graph that are affine in their inputs."""
 
 import math
-from abc import ABC, abstractmethod
+from abc import abstractmethod
 from dataclasses import dataclass
-from typing import NamedTuple
 
 import torch
 from torch import Tensor
 from torch.nn import functional as F
 
+from rhobust.models.network.operators.base import Box, Operator
+
 #: Torch's strided, transposed convolution is several times slower than need be on up to so many channels.
 _FEW_CHANNELS = 4
-
-
-class Box(NamedTuple):
-    """Bounds on each unit of a batch of values."""
-
-    lower: Tensor
-    upper: Tensor
-
-    @property
-    def magnitude(self) -> Tensor:
-        return torch.maximum(-self.lower, self.upper)
-
-    def take(self, rows: Tensor) -> "Box":
-        return Box(self.lower.index_select(0, rows), self.upper.index_select(0, rows))
-
-    def widened(self, error: Tensor) -> "Box":
-        return Box(self.lower - error, self.upper + error)
-
-    def within(self, other: "Box") -> "Box":
-        """What both boxes share."""
-        return Box(torch.maximum(self.lower, other.lower), torch.minimum(self.upper, other.upper))
-
-
-class Operator(ABC):
-    """A function of one or more values. Subclasses are dataclasses of numbers and tensors."""
-
-    @abstractmethod
-    def __call__(self, *inputs: Tensor) -> Tensor:
-        """The output."""
-
-    @abstractmethod
-    def interval(self, *boxes: Box) -> Box:
-        """Bounds on the output, from bounds on each input."""
 
 
 class Affine(Operator):
@@ -194,24 +162,24 @@ class Convolution(Affine):
         if self.is_transposed == backwards:
             settings = (self.stride, self.padding, self.dilation, False, [0] * axes, self.groups)
             return torch.convolution(images, weight, None, *settings).reshape(len(rows), -1)
-        spread = self.spread(images, weight)
+        uncut = self.conv_transpose(images, weight)
         # Cut the padding off, and add the cells at the far edge that a stride passes over.
-        sides = zip(self.padding, target[1:], spread.shape[2:], strict=True)
+        sides = zip(self.padding, target[1:], uncut.shape[2:], strict=True)
         edges = [edge for pad, wanted, full in reversed([*sides]) for edge in (-pad, wanted + pad - full)]
-        return (F.pad(spread, edges) if any(edges) else spread).reshape(len(rows), -1)
+        return (F.pad(uncut, edges) if any(edges) else uncut).reshape(len(rows), -1)
 
-    def spread(self, images: Tensor, weight: Tensor) -> Tensor:
+    def conv_transpose(self, images: Tensor, weight: Tensor) -> Tensor:
         """The transposed convolution, with no padding cut off."""
         none = [0] * len(self.stride)
         plain = self.dilation == (1, 1) and self.groups == 1
         if plain and math.prod(self.stride) > 1 and weight.shape[1] <= _FEW_CHANNELS:
-            return _spread_by_phases(images, weight, self.stride)
+            return _conv_transpose_by_phases(images, weight, self.stride)
         return torch.convolution(
             images, weight, None, self.stride, none, self.dilation, True, none, self.groups
         )
 
 
-def _spread_by_phases(images: Tensor, weight: Tensor, stride: tuple[int, ...]) -> Tensor:
+def _conv_transpose_by_phases(images: Tensor, weight: Tensor, stride: tuple[int, ...]) -> Tensor:
     """A strided, transposed convolution as an ordinary one, with an output for each phase of the stride."""
     (rows, columns), (down, across) = weight.shape[2:], stride
     height, width = math.ceil(rows / down), math.ceil(columns / across)
@@ -219,9 +187,9 @@ def _spread_by_phases(images: Tensor, weight: Tensor, stride: tuple[int, ...]) -
     phases = (
         phases.reshape(*weight.shape[:2], height, down, width, across).flip(2, 4).permute(1, 3, 5, 0, 2, 4)
     )
-    spread = F.conv2d(images, phases.flatten(0, 2), padding=(height - 1, width - 1))
-    spread = spread.unflatten(1, (-1, down, across)).permute(0, 1, 4, 2, 5, 3).flatten(4).flatten(2, 3)
-    return spread[:, :, : (images.shape[2] - 1) * down + rows, : (images.shape[3] - 1) * across + columns]
+    uncut = F.conv2d(images, phases.flatten(0, 2), padding=(height - 1, width - 1))
+    uncut = uncut.unflatten(1, (-1, down, across)).permute(0, 1, 4, 2, 5, 3).flatten(4).flatten(2, 3)
+    return uncut[:, :, : (images.shape[2] - 1) * down + rows, : (images.shape[3] - 1) * across + columns]
 
 
 @dataclass(frozen=True, eq=False)
@@ -315,61 +283,3 @@ def _times(factor: Tensor | float, values: Tensor) -> Tensor | None:
 def _weighted_sum(factors: tuple[Tensor | float, ...], inputs: tuple[Tensor, ...]) -> Tensor:
     first, *others = (term for term in map(_times, factors, inputs) if term is not None)
     return sum(others, first)
-
-
-class Rewritten(Sum):
-    """A function that is not affine, but equals a sum of its arguments and of activations that the graph adds.
-
-    Linear bounds and branching go through that sum. Values and intervals come from the function itself.
-    """
-
-
-class Maximum(Rewritten):
-    """max(a, b) = a + relu(b − a), of the inputs a, b and relu(b − a). Max-pooling is a tree of these."""
-
-    def __call__(self, *inputs: Tensor) -> Tensor:
-        return torch.maximum(inputs[0], inputs[1])
-
-    def interval(self, *boxes: Box) -> Box:
-        return Box(self(*(box.lower for box in boxes)), self(*(box.upper for box in boxes)))
-
-
-@dataclass(frozen=True, eq=False, kw_only=True)
-class Clip(Rewritten):
-    """max(x, limit) = x + relu(limit − x) or min(x, limit) = x − relu(x − limit), of x and that ReLU."""
-
-    limit: Tensor
-
-    @property
-    def is_floor(self) -> bool:
-        return bool(self.factors[1] > 0)
-
-    def __call__(self, *inputs: Tensor) -> Tensor:
-        return inputs[0].clamp(min=self.limit) if self.is_floor else inputs[0].clamp(max=self.limit)
-
-    def interval(self, *boxes: Box) -> Box:
-        return Box(self(boxes[0].lower), self(boxes[0].upper))
-
-
-class LeakyReLU(Rewritten):
-    """slope·x + (1 − slope)·relu(x), of the inputs x and relu(x). With the slope −1 it is |x|."""
-
-    def __call__(self, *inputs: Tensor) -> Tensor:
-        return torch.where(inputs[0] > 0, inputs[0], self.factors[0] * inputs[0])
-
-    def interval(self, *boxes: Box) -> Box:
-        lower, upper = boxes[0]
-        kink = upper.clamp(max=0).maximum(lower)
-        values = torch.stack([self(lower), self(kink), self(upper)])
-        return Box(values.amin(dim=0), values.amax(dim=0))
-
-
-class Product(Rewritten):
-    """a·b = ((a + b)² − (a − b)²) / 4, of the inputs a, b and those two squares."""
-
-    def __call__(self, *inputs: Tensor) -> Tensor:
-        return inputs[0] * inputs[1]
-
-    def interval(self, *boxes: Box) -> Box:
-        corners = torch.stack([a * b for a in boxes[0] for b in boxes[1]])
-        return Box(corners.amin(dim=0), corners.amax(dim=0))

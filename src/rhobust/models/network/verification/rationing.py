@@ -7,10 +7,10 @@ import torch
 from rich.progress import Progress
 from torch import Tensor
 
-from rhobust.models.network.budget import Budget
-from rhobust.models.network.findings import Findings, Problems
+from rhobust.models.network.branching.budget import Budget
 from rhobust.models.network.graph import Graph
-from rhobust.models.network.proving import Attempt, group_size
+from rhobust.models.network.verification.findings import Findings, Problems
+from rhobust.models.network.verification.proving import Attempt, group_size
 
 #: A problem's first allowance, in passes through the network, and the factor from each to the next. Each
 #: attempt starts afresh with tighter inner bounds, so all the earlier ones cost a third of the last.
@@ -64,9 +64,8 @@ class Rationing:
             members = self._next_group(waiting)
             allowance = float(self.allowances[members].sum())
             if len(members) == waiting.sum() and self._work_left() < (1 + _GROWTH) * allowance:
-                allowance = (
-                    self._work_left()
-                )  # a further attempt would be cut short, so nothing is saved for it
+                # A further attempt would be cut short, so nothing is saved for it.
+                allowance = self._work_left()
             attempt = Attempt(self.graph, self.problems.take(members), self.findings, self.budget)
             unfinished = attempt.branch(allowance, polish)
             self.problems.lower[members] = attempt.problems.lower
