@@ -98,6 +98,13 @@ def test_a_tie_along_the_bias_is_proved():
     assert consistency(Ramp(-0.1), hypotheses, Discrete(X, [1, -1, 1, -1, -1]), 0.05).consistent is False
 
 
+@pytest.mark.parametrize("variance", [1e-4, 1e-5])
+def test_the_tails_of_a_gaussian_break_a_tie(variance):
+    """Many models lose nothing on the bulk. Only w = (1, 0) is best on the tails, and it is the most robust."""
+    mixture = theory.GaussianMixture([[0.5, 0]], variance, [1])
+    assert consistency(RhoMargin(0.1), Linear(), mixture, 0.2, False).consistent is not False
+
+
 def test_weight_on_an_unused_column_counts():
     """w = (1, 0, 9) is a minimiser too, and is not robust."""
     points = Discrete([[0.5, 0, 0], [0.9, 0.01, 0]], [1, 1])

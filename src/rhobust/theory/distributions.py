@@ -15,15 +15,17 @@ from rhobust._utils.labels import label_vector
 from rhobust._utils.parameters import Parameters
 from rhobust.losses.intervals import Bounds
 from rhobust.theory.hypotheses import Hypotheses
-from rhobust.theory.pieces import Boxes, Masses, Pieces, Slices
+from rhobust.theory.pieces import TAIL_DEVIATIONS, Boxes, Masses, Pieces, Slices
 from rhobust.threat.ball import norm
 
 Seed = int | np.random.Generator | None
 
 #: Monte Carlo draws this many samples at a time, and merges those in one square of this side.
 BATCH, MERGED_SIDE = 500_000, 2.0**-13
-#: Gaussians are followed out to so many standard deviations. The 1e-15 of mass beyond widens every bracket.
-FARTHEST_DEVIATION = 8.0
+#: A Gaussian is cut finely up to this many standard deviations, beyond which 1e-15 of its mass lies.
+BULK_DEVIATIONS = 8.0
+#: Its tails are cut here. They weigh next to nothing, yet they decide where the loss is 0 or level on the bulk.
+TAIL_CUTS = (TAIL_DEVIATIONS, 24.0, 16.0, 12.0, 10.0, 9.0)
 
 
 class Distribution:
@@ -294,9 +296,9 @@ class GaussianMixture(Distribution, Parameters):
 
         held = np.flatnonzero(self._centres.weights)
         # Cuts at the quantiles of a Gaussian twice as wide keep both the masses and the widths small.
-        cuts = 2 * ndtri(
-            np.linspace(ndtr(-FARTHEST_DEVIATION / 2), 0.5, max(count // len(held) // 2, 50) + 1)
-        )
+        steps = max(count // len(held) // 2, 50)
+        bulk = 2 * ndtri(np.linspace(ndtr(-BULK_DEVIATIONS / 2), 0.5, steps + 1))
+        cuts = np.append(np.negative(TAIL_CUTS), bulk)
         half = np.diff(ndtr(cuts))
         edges, masses = np.append(cuts, -cuts[-2::-1]), np.append(half, half[::-1])
         component = np.repeat(held, len(masses))

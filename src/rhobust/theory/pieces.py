@@ -16,6 +16,8 @@ from rhobust.threat.ball import norm
 FEW_WEIGHTS = 200
 #: Whole numbers are added in digits of this many bits, which a float product keeps exact for 2²⁸ rows.
 DIGIT_BITS = 24
+#: The slices of a Gaussian end at this many standard deviations. Less than this mass lies beyond.
+TAIL_DEVIATIONS, TAIL_MASS = 40.0, Fraction(1, 10**349)
 
 #: Bounds on each coordinate of a vector.
 Vector = tuple[Bounds, Bounds]
@@ -53,9 +55,9 @@ class Pieces:
     weights: Array
 
     @property
-    def left_out(self) -> float:
-        """The probability that no piece holds."""
-        return 0.0
+    def left_out(self) -> Fraction:
+        """A bound on the probability that no piece holds."""
+        return Fraction(0)
 
     @cached_property
     def masses(self) -> Masses:
@@ -121,8 +123,8 @@ class Slices(Pieces):
     z: Bounds
 
     @property
-    def left_out(self) -> float:
-        return math.erfc(self.z.size.max() / math.sqrt(2))
+    def left_out(self) -> Fraction:
+        return TAIL_MASS
 
     def extent(self, p: float) -> float:
         return float(norm(abs(self.means) + self.z.size.max() * norm(self.factors, 2), p).max())

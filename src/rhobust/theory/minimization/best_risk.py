@@ -101,7 +101,7 @@ def best_adversarial_risk(plane: Plane) -> BestRisk:
             break
         children = budget.in_chunks(bound, split(leaves.cells[rows], widths[rows], parts))
         leaves = _Errors.joined([leaves.without(rows), *children])
-    total, missing = plane.pieces.masses.total, Fraction(plane.pieces.left_out)
+    total, missing = plane.pieces.masses.total, plane.pieces.left_out
     least = Fraction(min(leaves.least, default=high), total) * (1 - missing)
     most = Fraction(high, total) * (1 - missing) + missing
     return BestRisk(least, most, (high if plane.pieces.sharp else (low + high) / 2) / total, best.place[0])

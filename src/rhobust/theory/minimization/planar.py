@@ -115,16 +115,13 @@ def _reason(search: Search, best: BestRisk) -> str:
         return "Bounds exclude every model that does not attain the best adversarial risk."
     if search.consistent is False:
         return "Some model with excess adversarial risk is proved to be as good as every model without."
-    masses = search.plane.pieces.masses
-    excess = (
-        float(Fraction(search.leaves.error_high.max(), masses.total) - best.low)
-        + search.plane.pieces.left_out
-    )
+    pieces = search.plane.pieces
+    excess = float(Fraction(search.leaves.error_high.max(), pieces.masses.total) + pieces.left_out - best.low)
     cause = "the search ran out of work"
     if not search.budget.spent:
         cause = (
             "the risks tie or differ by less than rounding"
-            if search.plane.pieces.sharp
+            if pieces.sharp
             else "on a continuous distribution bounds cannot prove two risks equal"
         )
     return f"Every minimiser's excess adversarial risk is proved to be at most {excess:.3g}, but {cause}."

@@ -7,7 +7,7 @@ import numpy as np
 
 from rhobust._utils.arrays import Array, chunks
 from rhobust.losses.exact.forms import exact
-from rhobust.losses.intervals import ROUNDING, ZERO, Bounds
+from rhobust.losses.intervals import HUGE, ROUNDING, ZERO, Bounds
 from rhobust.theory.calibration.landscape import Landscape
 from rhobust.theory.minimization.best_risk import BestRisk
 from rhobust.theory.minimization.cells import Budget, Table, centres, relative_widths, split
@@ -76,6 +76,8 @@ class Search:
         """Without ``figures`` the search ends as soon as there is a verdict."""
         self.plane, self.best, self.surrogate = plane, best, SurrogateBounds(plane, land)
         self.weights, self.budget = plane.pieces.masses.chances, Budget(plane)
+        #: The most that the mass in no piece adds to a risk, or to its slope.
+        self.unseen = float(plane.pieces.left_out * Fraction(HUGE))
         self.consistent: bool | None = None
         self.incumbent = np.inf
         self.leaves = self._pruned([], plane.first_cells())
@@ -126,8 +128,9 @@ class Search:
             np.maximum(risk.low, at_centre.low - change),
             np.minimum(risk.high, at_centre.high + change),
         )
+        risks = low, high + self.unseen, at_centre.low, at_centre.high + self.unseen
         errors = (*self.plane.errors(whole), *self.plane.errors(centre))
-        return Leaves(cells, low, high, at_centre.low, at_centre.high, slope.low, slope.high, *errors)
+        return Leaves(cells, *risks, slope.low - self.unseen, slope.high + self.unseen, *errors)
 
     def _pruned(self, kept: list[Leaves], cells: Array) -> Leaves:
         """Bound new cells. Where the risk falls steadily to the limit of a coordinate, only that face stays."""
@@ -188,7 +191,7 @@ class Search:
 
     def _verdict(self, best: BestRisk) -> bool | None:
         leaves, total = self.leaves, self.plane.pieces.masses.total
-        missing = Fraction(self.plane.pieces.left_out)
+        missing = self.plane.pieces.left_out
         if not missing and leaves.error_high.max() <= best.low * total:
             return True
         good_enough = int((best.high + missing) * total)
@@ -203,6 +206,8 @@ class Search:
         """Whether the best centre of ``bad`` is proved as good as every model of ``rivals``. A tie must be exact."""
         champion = bad[np.array([bad.centre_high.argmin()])]
         risk = champion.centre_high[0]
+        if self.unseen:  # a tie on the pieces may be broken outside them
+            return bool(rivals.low.min() >= risk)
         if rivals.low.min() < risk - 10 * ROUNDING * len(self.weights) * abs(risk):
             return False
         own = self.surrogate.losses(self.plane.projection(centres(champion.cells)), False).value.high
@@ -220,7 +225,7 @@ class Search:
         of biases. Bounds on values cannot show such a tie, but exact slopes can.
         """
         tied = bad[bad.centre_high <= rivals.low.min() + NEAR_TIE * abs(self.incumbent)]
-        if not (len(tied) and self.plane.hypotheses.bias and self.surrogate.lines):
+        if self.unseen or not (len(tied) and self.plane.hypotheses.bias and self.surrogate.lines):
             return False
         target = np.median(tied.cells[:, BIAS])
         ends = rivals.cells.copy()
