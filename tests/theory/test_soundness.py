@@ -105,6 +105,20 @@ def test_the_tails_of_a_gaussian_break_a_tie(variance):
     assert consistency(RhoMargin(0.1), Linear(), mixture, 0.2, False).consistent is not False
 
 
+@pytest.mark.parametrize("text", ["1 + 1e-20*clip(1-t/0.3,0,1)", "exp(-1000)*clip(1-t/0.3,0,1)"])
+def test_two_plateaus_that_round_to_one_float_do_not_tie(text):
+    points = Discrete([[0.9, 0], [-0.9, 0]], [1, 1], [0.8, 0.2])
+    assert consistency(RhoMargin(0.3), Linear(), points, 0.2).consistent is True
+    assert consistency(Formula(text), Linear(), points, 0.2).consistent is not False
+
+
+@pytest.mark.parametrize("text", ["clip(1-t/0.05,0,1)/3 + 0.1", "pi*clip(1-t/0.05,0,1) + log(2)"])
+def test_a_tie_between_plateaus_is_proved(text):
+    """Each minimiser gets one of the points right, but only the far one can be robust."""
+    points = Discrete([[0.9, 0], [-0.1, 0]], [1, 1])
+    assert consistency(Formula(text), Linear(), points, 0.2, False).consistent is False
+
+
 def test_weight_on_an_unused_column_counts():
     """w = (1, 0, 9) is a minimiser too, and is not robust."""
     points = Discrete([[0.5, 0, 0], [0.9, 0.01, 0]], [1, 1])

@@ -1,8 +1,9 @@
 """Bounds on a form over an interval of t, held as logarithms so that nothing overflows or underflows."""
 
 import math
+from collections.abc import Iterable
 from fractions import Fraction
-from functools import lru_cache
+from functools import lru_cache, reduce
 from typing import TYPE_CHECKING, NamedTuple
 
 from rhobust.losses.exact.forms import (
@@ -311,6 +312,16 @@ def sign(form: Form) -> int:
     if not inside.terms or any(atom.kind is Kind.SUM and not sign(atom.argument) for atom, _ in outside):
         return 0
     raise Unsettled(f"two values agree to {DIGITS[-1]} digits and could not be proved equal")
+
+
+def maximum(values: Iterable[Form]) -> Form:
+    """The greatest of some forms without t."""
+    return reduce(lambda a, b: b if sign(b - a) > 0 else a, values)
+
+
+def minimum(values: Iterable[Form]) -> Form:
+    """The least of some forms without t."""
+    return reduce(lambda a, b: b if sign(b - a) < 0 else a, values)
 
 
 def to_float(form: Form) -> float:

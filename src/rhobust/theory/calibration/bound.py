@@ -14,10 +14,10 @@ from numpy.typing import ArrayLike
 from rhobust._utils.arrays import Array
 from rhobust._utils.errors import InputError
 from rhobust.losses import Loss
-from rhobust.losses.exact.enclosure import fractions_around
+from rhobust.losses.exact.enclosure import fractions_around, minimum
 from rhobust.losses.exact.forms import Unsettled, exact
 from rhobust.theory.arcs import Side
-from rhobust.theory.calibration.landscape import HALF, Landscape, Model, least
+from rhobust.theory.calibration.landscape import HALF, Landscape, Model
 from rhobust.theory.calibration.proof import ONE, Cell, Proof
 from rhobust.theory.hypotheses import Hypotheses
 
@@ -177,7 +177,7 @@ class _Envelope:
             ends = []
             for weight in (cell.light, cell.heavy) if parts else ():
                 eta = proof.eta(weight)
-                lead = least(dip.bound for dip in self.land.dips(parts, eta, mirrored)) - self.land.risk(
+                lead = minimum(dip.bound for dip in self.land.dips(parts, eta, mirrored)) - self.land.risk(
                     model, eta
                 )
                 excess = weight if mirrored else (weight - harmless_at) / (1 - harmless_at)

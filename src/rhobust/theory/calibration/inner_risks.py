@@ -9,10 +9,10 @@ from numpy.typing import ArrayLike
 from rhobust._utils.arrays import Array
 from rhobust._utils.errors import InputError
 from rhobust.losses import Loss
-from rhobust.losses.exact.enclosure import to_float
+from rhobust.losses.exact.enclosure import minimum, to_float
 from rhobust.losses.exact.forms import Form, Unsettled, exact
 from rhobust.theory.arcs import Side
-from rhobust.theory.calibration.landscape import Landscape, check_question, least
+from rhobust.theory.calibration.landscape import Landscape, check_question
 from rhobust.theory.hypotheses import Hypotheses
 
 
@@ -63,13 +63,13 @@ def calibration_function(
     @cache
     def minima(x_norm: float, eta: float) -> dict[Side, Form]:
         sides = land.occupied(exact(x_norm)).items()
-        return {side: least(dip.bound for dip in land.dips(parts, exact(eta))) for side, parts in sides}
+        return {side: minimum(dip.bound for dip in land.dips(parts, exact(eta))) for side, parts in sides}
 
     def delta(epsilon: float, x_norm: float, eta: float) -> float:
         risks = minima(x_norm, eta)
         errors = {side: side.adversarial_risk(exact(eta)) for side in risks}
         bad = [risks[side] for side in risks if errors[side] - min(errors.values()) >= exact(epsilon)]
-        return to_float(least(bad) - least(risks.values())) if bad else math.inf
+        return to_float(minimum(bad) - minimum(risks.values())) if bad else math.inf
 
     try:
         result = np.vectorize(delta, otypes=[float])(*asked)

@@ -8,7 +8,7 @@ from typing import NamedTuple
 from rhobust._utils.errors import InputError
 from rhobust.losses import Loss
 from rhobust.losses.exact.curve import Curve, Dip, curve, peaks, value
-from rhobust.losses.exact.enclosure import fractions_around, sign
+from rhobust.losses.exact.enclosure import fractions_around, maximum, sign
 from rhobust.losses.exact.forms import Form, exact, total
 from rhobust.losses.exact.signs import Point
 from rhobust.losses.expression import Expr, call, composed, const
@@ -105,7 +105,7 @@ class Landscape:
         if not isinstance(t, Fraction):
             return self.risk_along(arc, (Fraction(0), t) if t > 0 else (t, Fraction(0)), eta).at(t)
         return total(
-            greatest([value(self.label_loss(arc, label), t), *self.hidden_peaks(arc, label, (t, t))]) * weight
+            maximum([value(self.label_loss(arc, label), t), *self.hidden_peaks(arc, label, (t, t))]) * weight
             for label, weight in _weights(eta)
         )
 
@@ -138,11 +138,3 @@ class Landscape:
 
 def _weights(eta: Fraction) -> list[tuple[int, Fraction]]:
     return [(label, weight) for label, weight in ((1, eta), (-1, 1 - eta)) if weight]
-
-
-def greatest(values: Iterable[Form]) -> Form:
-    return reduce(lambda a, b: b if sign(b - a) > 0 else a, values)
-
-
-def least(values: Iterable[Form]) -> Form:
-    return reduce(lambda a, b: b if sign(b - a) < 0 else a, values)

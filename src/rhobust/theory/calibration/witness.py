@@ -7,10 +7,10 @@ from fractions import Fraction
 from itertools import chain
 
 from rhobust.losses.exact.curve import value
-from rhobust.losses.exact.enclosure import constant_range, sign, to_float
+from rhobust.losses.exact.enclosure import constant_range, minimum, sign, to_float
 from rhobust.losses.exact.forms import Form, Unsettled
 from rhobust.theory.arcs import Section, Side
-from rhobust.theory.calibration.landscape import HALF, Landscape, Model, least
+from rhobust.theory.calibration.landscape import HALF, Landscape, Model
 from rhobust.theory.calibration.proof import Suspect, suspects
 
 #: An η that needs more decimals than this is not written out. Python prints no longer whole number.
@@ -144,7 +144,7 @@ def _tilted(land: Landscape, x_norm: Fraction, eta: Fraction) -> Witness | None:
         model = land.best([part for side in tied if side is not good for part in sides[side]], eta)
         if model is None or model.side is good:
             continue
-        lead = least(dip.bound for dip in land.dips(sides[good], eta)) - land.risk(model, eta)
+        lead = minimum(dip.bound for dip in land.dips(sides[good], eta)) - land.risk(model, eta)
         if sign(lead) > 0:
             certain = Fraction(good is Side.POSITIVE)
             decimals = _decimals(lead, land.risk(model, certain) - land.phi.least.bound)

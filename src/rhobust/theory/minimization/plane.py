@@ -8,6 +8,7 @@ that no trigonometry is needed and each coordinate of w is monotone between two 
 import math
 from contextlib import suppress
 from dataclasses import dataclass
+from fractions import Fraction
 from functools import cached_property
 from typing import NamedTuple
 
@@ -15,8 +16,9 @@ import numpy as np
 
 from rhobust._utils.arrays import Array
 from rhobust.losses.exact.curve import peaks
-from rhobust.losses.exact.enclosure import fractions_around
-from rhobust.losses.exact.forms import Unsettled
+from rhobust.losses.exact.enclosure import fractions_around, maximum, minimum, sign
+from rhobust.losses.exact.forms import Form, Unsettled, number, total
+from rhobust.losses.exact.signs import plain_point
 from rhobust.losses.intervals import ZERO, Bounds, active_slope, greater, value_and_slope
 from rhobust.theory.calibration.landscape import Landscape
 from rhobust.theory.hypotheses import BoundedLinear, Hypotheses
@@ -171,9 +173,42 @@ class SurrogateBounds:
         self.plane, self.land = plane, land
         self._both_ends = land.supremum and not land.non_increasing
         self._peaks = peaks(land.phi) if self._both_ends else []
+        #: For each float that bounds hold without rounding it outwards, the exact values that it may stand for.
+        self._exact: dict[float, set[Form]] = {}
+        self._heights = [
+            (self._unrounded(land.phi.at(peak.start), 0), self._unrounded(peak.ceiling, 1))
+            for peak in self._peaks
+        ]
         self._least = -math.inf
         with suppress(Unsettled):
-            self._least = float(fractions_around(land.phi.least.bound)[0])
+            for start, stop, branches in land.phi.pieces:
+                if len(branches) == 1 and not branches[0].varies:
+                    plateau = float(land.loss(float(plain_point(start, stop))))
+                    self._exact.setdefault(plateau, set()).add(branches[0])
+            self._least = self._unrounded(land.phi.least.bound, 0)
+
+    def _unrounded(self, value: Form, end: int) -> float:
+        """The float nearest to a lower (0) or an upper (1) bound on a value."""
+        bound = fractions_around(value)[end]
+        self._exact.setdefault(float(bound), set()).add(number(bound))
+        return float(bound)
+
+    def is_no_less(self, lower: Array, upper: Array) -> bool:
+        """Whether, from bounds on their losses at each piece, one risk is proved to be at least another."""
+
+        def meanings(bound: float) -> set[Form]:
+            return self._exact.get(bound) or {number(Fraction(bound))}
+
+        ambiguous = [bound for bound, values in self._exact.items() if len(values) > 1]
+        rows = np.flatnonzero((lower != upper) | np.isin(lower, ambiguous))
+        counts = self.plane.pieces.masses.counts
+        leads = (
+            (minimum(meanings(lower[row])) - maximum(meanings(upper[row]))) * counts[row] for row in rows
+        )
+        try:
+            return sign(total(leads)) >= 0
+        except Unsettled:
+            return False
 
     @cached_property
     def lines(self) -> list[tuple[float, float, int]]:
@@ -203,7 +238,8 @@ class SurrogateBounds:
         """Where the loss is level its bounds are one number, so that a tie between two plateaus shows as one."""
         loss, slope = value_and_slope(self.land.phi.f, margin.value)
         if (level := slope.is_zero).any():
-            loss = Bounds.exactly(self.land.loss(margin.value.middle)).where(level, loss)
+            plateau = self.land.loss(margin.value.middle)
+            loss = Bounds.exactly(plateau).where(level & np.isin(plateau, list(self._exact)), loss)
         loss = Bounds(np.maximum(loss.low, self._least), loss.high)
         return Margins(loss, [ZERO if own is ZERO else own * slope for own in margin.slopes])
 
@@ -214,14 +250,11 @@ class SurrogateBounds:
             return worst
         high = self.plane.margins(at, -1, with_slopes)
         rivals = [self._of_margin(high)]
-        for peak in self._peaks:
+        for peak, (least, most) in zip(self._peaks, self._heights, strict=True):
             start, stop = float(peak.start), float(peak.stop)
             surely = (low.value.high < start) & (stop < high.value.low)
             perhaps = (low.value.low <= stop) & (start <= high.value.high)
-            least, most = fractions_around(self.land.phi.at(peak.start))[0], fractions_around(peak.ceiling)[1]
-            height = Bounds(
-                np.where(surely, float(least), -math.inf), np.where(perhaps, float(most), -math.inf)
-            )
+            height = Bounds(np.where(surely, least, -math.inf), np.where(perhaps, most, -math.inf))
             rivals.append(Margins(height, [ZERO] * len(worst.slopes)))
         for rival in rivals:
             pairs = zip(worst.slopes, rival.slopes, strict=True)

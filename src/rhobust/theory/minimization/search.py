@@ -6,7 +6,6 @@ from fractions import Fraction
 import numpy as np
 
 from rhobust._utils.arrays import Array, chunks
-from rhobust.losses.exact.forms import exact
 from rhobust.losses.intervals import HUGE, ROUNDING, ZERO, Bounds
 from rhobust.theory.calibration.landscape import Landscape
 from rhobust.theory.minimization.best_risk import BestRisk
@@ -211,10 +210,10 @@ class Search:
         if rivals.low.min() < risk - 10 * ROUNDING * len(self.weights) * abs(risk):
             return False
         own = self.surrogate.losses(self.plane.projection(centres(champion.cells)), False).value.high
-        close = rivals.cells[rivals.low < risk]
+        close = rivals.cells[rivals.low <= risk]
         for rows in chunks(len(close), len(self.weights)):
             theirs = self.surrogate.losses(self.plane.projection(close[rows]), False).value.low
-            if any(self._exact_lead(row, own[0]) < 0 for row in np.unique(theirs, axis=0)):
+            if not all(self.surrogate.is_no_less(row, own[0]) for row in np.unique(theirs, axis=0)):
                 return False
         return True
 
@@ -238,7 +237,3 @@ class Search:
             if len(paths) and self.surrogate.steepest_rise(paths, way) > 0:
                 return False
         return True
-
-    def _exact_lead(self, first: Array, second: Array) -> Fraction:
-        counts, differ = self.plane.pieces.masses.counts, np.flatnonzero(first != second)
-        return sum((counts[row] * (exact(first[row]) - exact(second[row])) for row in differ), Fraction(0))
