@@ -119,6 +119,15 @@ def test_a_tie_between_plateaus_is_proved(text):
     assert consistency(Formula(text), Linear(), points, 0.2, False).consistent is False
 
 
+def test_a_narrow_component_is_not_stepped_over():
+    """Any function errs on the narrow component, or on the 40% of the wide one that lies within the radius of it."""
+    mixture = theory.GaussianMixture([[0, 0], [0.013, 0.017]], [0.04, 1e-9], [1, -1])
+    atoms = mixture.atoms(4000)
+    assert atoms.weights[atoms.y < 0].sum() == pytest.approx(0.5)
+    result = consistency(Hinge(), theory.BoundedNetworks(1, 1, 1, (2,)), mixture, 0.2, False)
+    assert result.best_bracket == pytest.approx((0, 0.5))
+
+
 def test_weight_on_an_unused_column_counts():
     """w = (1, 0, 9) is a minimiser too, and is not robust."""
     points = Discrete([[0.5, 0, 0], [0.9, 0.01, 0]], [1, 1])

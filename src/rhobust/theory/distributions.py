@@ -22,6 +22,8 @@ Seed = int | np.random.Generator | None
 
 #: Monte Carlo draws this many samples at a time, and merges those in one square of this side.
 BATCH, MERGED_SIDE = 500_000, 2.0**-13
+#: The quadrature grid of a mixture covers this many standard deviations, which leaves out 1e-6 of its mass.
+GRID_DEVIATIONS = 5
 #: A Gaussian is cut finely up to this many standard deviations, beyond which 1e-15 of its mass lies.
 BULK_DEVIATIONS = 8.0
 #: Its tails are cut here. They weigh next to nothing, yet they decide where the loss is 0 or level on the bulk.
@@ -278,18 +280,23 @@ class GaussianMixture(Distribution, Parameters):
 
     def atoms(self, count: int) -> Discrete:
         """One grid for all components, so that both labels can meet at a point."""
-        reach = 5 * np.linalg.norm(self._factors, axis=2)
-        low, high = (self._centres.X - reach).min(axis=0), (self._centres.X + reach).max(axis=0)
+        half_widths = GRID_DEVIATIONS * np.linalg.norm(self._factors, axis=2)
+        low, high = (self._centres.X - half_widths).min(axis=0), (self._centres.X + half_widths).max(axis=0)
         box = list(zip(low, high, strict=True))
-        return Density(self._density(1), self._density(-1), box, max(8, math.isqrt(count))).atoms(count)
+        return Density(self._grid_masses(1), self._grid_masses(-1), box, max(8, math.isqrt(count))).atoms(
+            count
+        )
 
-    def _density(self, label: int) -> Callable[[Array], Array]:
-        def density(X: Array) -> Array:
+    def _grid_masses(self, label: int) -> Callable[[Array], Array]:
+        """Each component keeps its weight, even one that is narrower than the grid's cells."""
+        from scipy.special import softmax
+
+        def masses(X: Array) -> Array:
             whitened = np.linalg.solve(self._factors, X.T - self._centres.X[:, :, None])
-            heights = self._centres.weights * (self._centres.y == label) / np.linalg.det(self._factors)
-            return heights @ np.exp(-np.square(whitened).sum(axis=1) / 2)
+            shares = softmax(-np.square(whitened).sum(axis=1) / 2, axis=1)
+            return (self._centres.weights * (self._centres.y == label)) @ shares
 
-        return density
+        return masses
 
     def pieces(self, count: int) -> Slices:
         from scipy.special import ndtr, ndtri

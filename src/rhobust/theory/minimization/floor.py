@@ -2,12 +2,20 @@
 
 from fractions import Fraction
 
-from rhobust.theory.distributions import Discrete
+from rhobust.theory.distributions import Discrete, Distribution
 from rhobust.theory.minimization.models import NEAR
 from rhobust.threat import Threat
 
 #: The error floor rounds each weight down to a multiple of this.
 FLOOR_UNIT = Fraction(1, 10**9)
+
+
+def constant_error(distribution: Distribution) -> Fraction:
+    """An upper bound on the adversarial risk of the better constant, which loses the rarer label."""
+    pieces = distribution.atoms() if isinstance(distribution, Discrete) else distribution.pieces(1)
+    if pieces is None:
+        return Fraction(1, 2)
+    return min(pieces.masses.share(pieces.y == label) for label in (1, -1))
 
 
 def noise_floor(points: Discrete) -> Fraction:
@@ -27,7 +35,7 @@ def floor_bracket(points: Discrete, radius: float, p: float) -> tuple[Fraction, 
         weighted_floor(points.X, points.y > 0, points.weights, Threat(radius * (1 + way * NEAR), p))
         for way in (-1, 1)
     )
-    constant = min(points.masses.share(points.y == label) for label in (1, -1))
+    constant = constant_error(points)
     rounded_up = Fraction(high) + FLOOR_UNIT * (len(points.y) + 1) if tight else constant
     return max(Fraction(low) * (1 - FLOOR_UNIT / 1000), noise_floor(points)), min(rounded_up, constant)
 

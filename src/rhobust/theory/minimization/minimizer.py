@@ -1,6 +1,7 @@
 """Empirical risk minimisation over each hypothesis set, within the paper's own constraints."""
 
 from dataclasses import dataclass
+from fractions import Fraction
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -87,7 +88,7 @@ def minimize(
     facts = ((negative, positive), points.X.shape[1])
     if isinstance(hypotheses, Networks):
         network, risk = best_network(loss, hypotheses, points, radius, supremum)
-        return Minimizer(network, *facts, risk, *network_errors(network, points, radius))
+        return Minimizer(network, *facts, risk, *map(float, network_errors(network, points, radius)))
     model, floor = best_link_model(loss, hypotheses, points, radius, supremum)
     error = float(points.masses.share(model.wrong(points.X, points.y, radius)))
     return Minimizer(model, *facts, model.risk(loss, points, radius, supremum), error, error, floor)
@@ -128,11 +129,11 @@ def best_network(
     return min(scored, key=lambda pair: pair[1])
 
 
-def network_errors(network: Network, points: Discrete, radius: float) -> tuple[float, float]:
+def network_errors(network: Network, points: Discrete, radius: float) -> tuple[Fraction, Fraction]:
     """The adversarial risk from above, by bounds, and from below, by an attack."""
     lo, hi = network.bounds(points.X, radius)
     attacked = network.scores(
         network.pushed(points.X, -points.y, radius, FINAL_ATTACK, np.random.default_rng(0))
     )
     unproved, broken = np.where(points.y > 0, lo, -hi) <= 0, points.y * attacked <= 0
-    return float(points.masses.share(unproved)), float(points.masses.share(broken))
+    return points.masses.share(unproved), points.masses.share(broken)

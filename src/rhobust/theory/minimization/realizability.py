@@ -66,7 +66,7 @@ def best_adversarial(hypotheses: Hypotheses, distribution: Distribution, radius:
         if isinstance(hypotheses, BoundedNetworks) and len(set(points.y)) > 1:
             network = best_network(RhoMargin(hypotheses.bias / 10), hypotheses, points, radius, True)[0]
             error = network_errors(network, points, radius)[0]
-            return Bracket(low, Fraction(error) if finite else Fraction(1, 2), error)
+            return Bracket(low, error if finite else Fraction(1, 2), float(error))
         return Bracket(low, high, float(high))
     if flat := Flat.of(distribution, hypotheses.p):
         return Bracket(*best_adversarial_risk(flat.plane(hypotheses, radius, FINE_PIECES))[:3])

@@ -11,7 +11,7 @@ from rhobust.theory.calibration.landscape import Landscape
 from rhobust.theory.distributions import Discrete, Distribution
 from rhobust.theory.hypotheses import BoundedNetworks, Networks
 from rhobust.theory.minimization.findings import Comparison, Findings
-from rhobust.theory.minimization.floor import are_apart, floor_bracket, noise_floor
+from rhobust.theory.minimization.floor import are_apart, constant_error, floor_bracket, noise_floor
 from rhobust.theory.minimization.guarantees import best_scores
 from rhobust.theory.minimization.inner_optima import best_constant_risk
 from rhobust.theory.minimization.minimizer import best_network, network_errors
@@ -28,10 +28,8 @@ def universal_bracket(distribution: Distribution, radius: float, p: float) -> tu
     if isinstance(distribution, Discrete):
         return floor_bracket(distribution.atoms(), radius, p)
     pieces = distribution.pieces(FLOOR_PIECES)
-    if pieces is None:
-        return Fraction(0), Fraction(1, 2)
     if not isinstance(pieces, Boxes):
-        return Fraction(0), min(pieces.masses.share(pieces.y == label) for label in (1, -1))
+        return Fraction(0), constant_error(distribution)
     centres, blur = (
         Discrete(pieces.centres, pieces.y, pieces.weights),
         float(norm(pieces.half_widths, p).max()),
@@ -54,7 +52,7 @@ def network_findings(
     if not (apart and (finite or distribution.corners)):
         if not bounded:
             return Findings((low, high), float(high), reason)
-        return _trained_findings(land, hypotheses, points, low, finite, reason)
+        return _trained_findings(land, hypotheses, distribution, points, low, reason)
     # Each x can have the constant that suits it, so both minimisability gaps are 0.
     found = Findings((low, high), float(high), reason, candidates=(_best_constants(land, points),))
     if not bounded:
@@ -67,19 +65,25 @@ def network_findings(
 
 
 def _trained_findings(
-    land: Landscape, hypotheses: Networks, points: Discrete, low: Fraction, finite: bool, reason: str
+    land: Landscape,
+    hypotheses: Networks,
+    distribution: Distribution,
+    points: Discrete,
+    low: Fraction,
+    reason: str,
 ) -> Findings:
-    radius, high = float(land.radius), min(points.masses.share(points.y == label) for label in (1, -1))
+    """Only on a finite distribution is what holds at ``points`` proved."""
+    radius, finite = float(land.radius), isinstance(distribution, Discrete)
     network, risk = best_network(land.loss, hypotheses, points, radius, land.supremum)
     error = network_errors(network, points, radius)[0]
-    high = min(high, Fraction(error) * (1 + Fraction(1, 10**15))) if finite else high
+    high = min(constant_error(distribution), error if finite else Fraction(1))
     candidates = (network.compare,) if finite else ()
     return Findings(
         (min(low, high), high),
         float(high),
         reason,
         surrogate_risk=risk,
-        found_risk=error,
+        found_risk=float(error),
         candidates=candidates,
     )
 
