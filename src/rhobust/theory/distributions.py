@@ -20,6 +20,8 @@ from rhobust.threat.ball import norm
 
 Seed = int | np.random.Generator | None
 
+#: The points of the quadrature rule for figures that need no proof.
+QUADRATURE = 4000
 #: Monte Carlo draws this many samples at a time, and merges those in one square of this side.
 BATCH, MERGED_SIDE = 500_000, 2.0**-13
 #: The quadrature grid of a mixture covers this many standard deviations, which leaves out 1e-6 of its mass.

@@ -17,6 +17,7 @@ from rhobust.losses.exact.enclosure import fractions_around, sign, to_float
 from rhobust.losses.exact.forms import Unsettled, exact
 from rhobust.losses.exact.signs import Point
 from rhobust.losses.expression import ZERO, Expr, T, call, composed, const
+from rhobust.losses.outline import FAR
 from rhobust.theory.arcs import Arc, Side, section
 from rhobust.threat.spec import exponent
 
@@ -377,3 +378,15 @@ class BoundedNetworks(Networks):
         largest = self._largest_score(max(x_norm - radius, Fraction(0)) if supremum else x_norm)
         beyond = [Arc.constants(largest, attained=False), *([] if supremum else [_steep(largest, False)])]
         return [Arc.constants(self._largest_score(Fraction(0))), *beyond]
+
+
+def check_question(loss: Loss, hypotheses: Hypotheses, radius: float) -> None:
+    """Refuse what is not a question of the theory."""
+    if not isinstance(loss, Loss):
+        raise InputError(
+            f"loss must come from rhobust.losses, such as Hinge() or Formula(...), not {loss!r}."
+        )
+    if not isinstance(hypotheses, Hypotheses):
+        raise InputError(f"hypotheses must come from rhobust.theory, such as Linear(), not {hypotheses!r}.")
+    hypotheses.check(radius)
+    loss.check(min(float(hypotheses.reach(radius)), FAR))

@@ -12,8 +12,8 @@ from rhobust.losses import Loss
 from rhobust.losses.exact.enclosure import minimum, to_float
 from rhobust.losses.exact.forms import Form, Unsettled, exact
 from rhobust.theory.arcs import Side
-from rhobust.theory.calibration.landscape import Landscape, check_question
-from rhobust.theory.hypotheses import Hypotheses
+from rhobust.theory.calibration.landscape import Landscape
+from rhobust.theory.hypotheses import Hypotheses, check_question
 
 
 def inner_risk(

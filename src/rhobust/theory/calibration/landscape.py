@@ -5,7 +5,6 @@ from fractions import Fraction
 from functools import cached_property, reduce
 from typing import NamedTuple
 
-from rhobust._utils.errors import InputError
 from rhobust.losses import Loss
 from rhobust.losses.exact.curve import Curve, Dip, curve, peaks, value
 from rhobust.losses.exact.enclosure import fractions_around, maximum, sign
@@ -14,7 +13,7 @@ from rhobust.losses.exact.signs import Point
 from rhobust.losses.expression import Expr, call, composed, const
 from rhobust.losses.outline import FAR
 from rhobust.theory.arcs import Arc, Section, Side, Span, section
-from rhobust.theory.hypotheses import Hypotheses
+from rhobust.theory.hypotheses import Hypotheses, check_question
 
 HALF = Fraction(1, 2)
 
@@ -28,18 +27,6 @@ class Model(NamedTuple):
     @property
     def side(self) -> Side:
         return self.arc.side_at(Fraction(max(-FAR, min(self.t, FAR))))
-
-
-def check_question(loss: Loss, hypotheses: Hypotheses, radius: float) -> None:
-    """Refuse what is not a question of the theory."""
-    if not isinstance(loss, Loss):
-        raise InputError(
-            f"loss must come from rhobust.losses, such as Hinge() or Formula(...), not {loss!r}."
-        )
-    if not isinstance(hypotheses, Hypotheses):
-        raise InputError(f"hypotheses must come from rhobust.theory, such as Linear(), not {hypotheses!r}.")
-    hypotheses.check(radius)
-    loss.check(min(float(hypotheses.reach(radius)), FAR))
 
 
 class Landscape:

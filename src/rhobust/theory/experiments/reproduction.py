@@ -9,15 +9,14 @@ import numpy as np
 
 from rhobust._utils.arrays import Array
 from rhobust._utils.errors import InputError
-from rhobust.losses import Hinge, Logistic, Loss, Ramp, RhoMargin, Sigmoid
-from rhobust.losses.catalog import Formula
+from rhobust.losses import Formula, Hinge, Logistic, Loss, Ramp, RhoMargin, Sigmoid
 from rhobust.models.linear.estimator import RobustLinearClassifier
 from rhobust.theory.calibration.verdict import audit
 from rhobust.theory.distributions import Discrete, Segments, UnitCircle
 from rhobust.theory.experiments.scan import Circle, minimizers
 from rhobust.theory.hypotheses import Linear
-from rhobust.theory.minimization.best_risk import best_adversarial_risk
-from rhobust.theory.minimization.planar import Flat, search_plane
+from rhobust.theory.minimization.plane.best_risk import best_adversarial_risk
+from rhobust.theory.minimization.plane.flat import Flat, search_plane
 from rhobust.threat import Threat
 
 CASES: dict[str, UnitCircle | Segments] = {

@@ -6,10 +6,10 @@ from fractions import Fraction
 
 from rhobust.losses import Loss
 from rhobust.losses.exact.forms import Unsettled
-from rhobust.theory.calibration.landscape import Landscape, check_question
+from rhobust.theory.calibration.landscape import Landscape
 from rhobust.theory.calibration.verdict import Verdict, audit
-from rhobust.theory.distributions import Discrete, Distribution, check_distribution
-from rhobust.theory.hypotheses import BoundedLinear, GeneralizedLinear, Hypotheses, Networks
+from rhobust.theory.distributions import QUADRATURE, Discrete, Distribution, check_distribution
+from rhobust.theory.hypotheses import BoundedLinear, GeneralizedLinear, Hypotheses, Networks, check_question
 from rhobust.theory.minimization.findings import Findings
 from rhobust.theory.minimization.floor import floor_bracket, noise_floor
 from rhobust.theory.minimization.guarantees import (
@@ -20,11 +20,9 @@ from rhobust.theory.minimization.guarantees import (
     never_attained,
 )
 from rhobust.theory.minimization.inner_optima import best_constant_risk
-from rhobust.theory.minimization.planar import Flat, planar_findings
+from rhobust.theory.minimization.plane.flat import Flat, planar_findings
 from rhobust.theory.minimization.pointwise import at_one_point
 
-#: The points of the quadrature rule for figures that need no proof.
-QUADRATURE = 4000
 #: A proved lower bound on the surrogate risk shows a slack if it is this far above the best over all functions,
 #: which is itself found in floating point.
 CLEAR_SLACK = 1e-6

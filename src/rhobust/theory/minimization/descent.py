@@ -12,10 +12,10 @@ from rhobust.models.linear.solver.sample import Sample
 from rhobust.models.linear.solver.solve import solve
 from rhobust.theory.distributions import Discrete
 from rhobust.theory.hypotheses import BoundedLinear, Hypotheses
-from rhobust.theory.minimization.best_risk import best_bias
 from rhobust.theory.minimization.findings import Findings
 from rhobust.theory.minimization.floor import floor_bracket
 from rhobust.theory.minimization.models import LinkModel, hopeless, longest, plain_models
+from rhobust.theory.minimization.plane.best_risk import best_bias
 from rhobust.threat import Threat
 from rhobust.threat.ball import best_move, dual_exponent, norm
 

@@ -4,14 +4,15 @@ import numpy as np
 
 from rhobust.losses import Loss, RhoMargin
 from rhobust.theory.arcs import Side
-from rhobust.theory.calibration.landscape import Landscape, check_question
-from rhobust.theory.distributions import Discrete, Distribution, check_distribution
-from rhobust.theory.hypotheses import Hypotheses, Networks
-from rhobust.theory.minimization.consistency import QUADRATURE, findings
+from rhobust.theory.calibration.landscape import Landscape
+from rhobust.theory.distributions import QUADRATURE, Discrete, Distribution, check_distribution
+from rhobust.theory.hypotheses import Hypotheses, Networks, check_question
+from rhobust.theory.minimization.consistency import findings
 from rhobust.theory.minimization.inner_optima import mean_least_inner_risk
-from rhobust.theory.minimization.minimizer import best_link_model, best_network
+from rhobust.theory.minimization.minimizer import best_link_model
 from rhobust.theory.minimization.models import hopeless
 from rhobust.theory.minimization.realizability import best_adversarial
+from rhobust.theory.minimization.training import best_network
 
 
 def minimizability_gap(

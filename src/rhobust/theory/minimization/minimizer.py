@@ -1,7 +1,6 @@
 """Empirical risk minimisation over each hypothesis set, within the paper's own constraints."""
 
 from dataclasses import dataclass
-from fractions import Fraction
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -11,14 +10,13 @@ from rhobust._utils.errors import InputError
 from rhobust._utils.labels import label_vector
 from rhobust.losses import Loss
 from rhobust.losses.exact.forms import Unsettled
-from rhobust.theory.calibration.inner_risks import inner_risk
-from rhobust.theory.calibration.landscape import check_question
 from rhobust.theory.distributions import Discrete
-from rhobust.theory.hypotheses import AllFunctions, Hypotheses, Networks
+from rhobust.theory.hypotheses import AllFunctions, Hypotheses, Networks, check_question
 from rhobust.theory.minimization.descent import least_risk_model, starting_models
 from rhobust.theory.minimization.models import LinkModel
-from rhobust.theory.minimization.network import FINAL_ATTACK, Network, Trainer
-from rhobust.theory.minimization.planar import Flat, search_plane
+from rhobust.theory.minimization.network import Network
+from rhobust.theory.minimization.plane.flat import Flat, search_plane
+from rhobust.theory.minimization.training import best_network, network_errors
 
 #: If a search in the plane ran out of work, a descent begins at each of this many of its best cells.
 RESTARTS = 4
@@ -110,30 +108,3 @@ def best_link_model(
     models = [flat.model(hypotheses, cell.mean(axis=1)) for cell in cells]
     best = least_risk_model(models, loss, points, radius, supremum) if search.budget.spent else models[0]
     return best, float(search.leaves.low.min())
-
-
-def best_network(
-    loss: Loss, hypotheses: Networks, points: Discrete, radius: float, supremum: bool
-) -> tuple[Network, float]:
-    """The trained network with the least proved bound on its surrogate risk, and that bound."""
-
-    def risk(network: Network) -> float:
-        lo, hi = network.bounds(points.X, radius) if supremum else (0, 0)
-        return float(
-            inner_risk(loss, lo, network.scores(points.X), hi, points.y > 0, supremum) @ points.weights
-        )
-
-    scored = [
-        (network, risk(network)) for network in Trainer(loss, hypotheses, points, radius, supremum).networks()
-    ]
-    return min(scored, key=lambda pair: pair[1])
-
-
-def network_errors(network: Network, points: Discrete, radius: float) -> tuple[Fraction, Fraction]:
-    """The adversarial risk from above, by bounds, and from below, by an attack."""
-    lo, hi = network.bounds(points.X, radius)
-    attacked = network.scores(
-        network.pushed(points.X, -points.y, radius, FINAL_ATTACK, np.random.default_rng(0))
-    )
-    unproved, broken = np.where(points.y > 0, lo, -hi) <= 0, points.y * attacked <= 0
-    return points.masses.share(unproved), points.masses.share(broken)

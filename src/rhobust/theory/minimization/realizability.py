@@ -12,15 +12,19 @@ from rhobust._utils.arrays import Array
 from rhobust._utils.errors import InputError
 from rhobust.losses import RhoMargin
 from rhobust.losses.exact.forms import exact
-from rhobust.theory.calibration.landscape import check_question
-from rhobust.theory.distributions import Discrete, Distribution, GaussianMixture, check_distribution
-from rhobust.theory.hypotheses import BoundedNetworks, Hypotheses, Networks
-from rhobust.theory.minimization.best_risk import best_adversarial_risk
-from rhobust.theory.minimization.consistency import QUADRATURE
+from rhobust.theory.distributions import (
+    QUADRATURE,
+    Discrete,
+    Distribution,
+    GaussianMixture,
+    check_distribution,
+)
+from rhobust.theory.hypotheses import BoundedNetworks, Hypotheses, Networks, check_question
 from rhobust.theory.minimization.descent import adversarial_bracket, starting_models
-from rhobust.theory.minimization.minimizer import best_network, network_errors
 from rhobust.theory.minimization.models import LinkModel, longest
-from rhobust.theory.minimization.planar import FINE_PIECES, Flat
+from rhobust.theory.minimization.plane.best_risk import best_adversarial_risk
+from rhobust.theory.minimization.plane.flat import FINE_PIECES, Flat
+from rhobust.theory.minimization.training import best_network, network_errors
 from rhobust.theory.minimization.universal import universal_bracket
 
 #: Up to this many features, a proof that no hyperplane parts the labels is checked in exact fractions.

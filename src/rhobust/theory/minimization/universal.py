@@ -14,8 +14,8 @@ from rhobust.theory.minimization.findings import Comparison, Findings
 from rhobust.theory.minimization.floor import are_apart, constant_error, floor_bracket, noise_floor
 from rhobust.theory.minimization.guarantees import best_scores
 from rhobust.theory.minimization.inner_optima import best_constant_risk
-from rhobust.theory.minimization.minimizer import best_network, network_errors
 from rhobust.theory.minimization.pointwise import pointwise
+from rhobust.theory.minimization.training import best_network, network_errors
 from rhobust.theory.pieces import Boxes
 from rhobust.threat.ball import norm
 

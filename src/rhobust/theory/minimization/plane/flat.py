@@ -12,11 +12,19 @@ from rhobust.losses import Loss
 from rhobust.theory.calibration.landscape import Landscape
 from rhobust.theory.distributions import Discrete, Distribution
 from rhobust.theory.hypotheses import BoundedLinear, Hypotheses
-from rhobust.theory.minimization.best_risk import BestRisk, best_adversarial_risk
 from rhobust.theory.minimization.findings import Findings
 from rhobust.theory.minimization.models import LinkModel, plain_models
-from rhobust.theory.minimization.plane import BIAS, DIRECTION, OCTANTS, SCALE, Plane, angles, directions
-from rhobust.theory.minimization.search import Leaves, Search
+from rhobust.theory.minimization.plane.best_risk import BestRisk, best_adversarial_risk
+from rhobust.theory.minimization.plane.bounds import (
+    BIAS,
+    DIRECTION,
+    OCTANTS,
+    SCALE,
+    Plane,
+    angles,
+    directions,
+)
+from rhobust.theory.minimization.plane.search import Leaves, Search
 from rhobust.threat.ball import dual_exponent, norm
 
 #: How many pieces a continuous distribution is cut into when w's direction is the only coordinate. The first

@@ -7,7 +7,7 @@ from typing import Self, TypeVar
 import numpy as np
 
 from rhobust._utils.arrays import Array, chunks
-from rhobust.theory.minimization.plane import Plane
+from rhobust.theory.minimization.plane.bounds import Plane
 
 #: The work of one search, in cells times pieces. It is a few seconds' worth, and most searches end far sooner.
 MOST_WORK = 6_000_000

@@ -8,9 +8,10 @@ import numpy as np
 from rhobust._utils.arrays import Array, chunks
 from rhobust.losses.intervals import HUGE, ROUNDING, ZERO, Bounds
 from rhobust.theory.calibration.landscape import Landscape
-from rhobust.theory.minimization.best_risk import BestRisk
-from rhobust.theory.minimization.cells import Budget, Table, centres, relative_widths, split
-from rhobust.theory.minimization.plane import BIAS, DIRECTION, OCTANTS, Plane, SurrogateBounds
+from rhobust.theory.minimization.plane.best_risk import BestRisk
+from rhobust.theory.minimization.plane.bounds import BIAS, DIRECTION, OCTANTS, Plane
+from rhobust.theory.minimization.plane.cells import Budget, Table, centres, relative_widths, split
+from rhobust.theory.minimization.plane.surrogate import SurrogateBounds
 
 #: The least surrogate risk is found to this share of itself or, while the verdict is open, as far as floats go.
 ACCURACY, FULL_ACCURACY = 1e-12, 2e-14

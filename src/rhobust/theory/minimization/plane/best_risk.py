@@ -11,8 +11,8 @@ import numpy as np
 from rhobust._utils.arrays import Array
 from rhobust.losses.intervals import HUGE
 from rhobust.theory.hypotheses import BoundedLinear
-from rhobust.theory.minimization.cells import Budget, Table, centres, relative_widths, split
-from rhobust.theory.minimization.plane import BIAS, SCALE, Plane
+from rhobust.theory.minimization.plane.bounds import BIAS, SCALE, Plane
+from rhobust.theory.minimization.plane.cells import Budget, Table, centres, relative_widths, split
 
 
 class BestRisk(NamedTuple):
