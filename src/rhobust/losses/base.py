@@ -1,9 +1,9 @@
 """What every loss can do, given its formula."""
 
 from functools import lru_cache
-from typing import Any
 
 import numpy as np
+from numpy.typing import ArrayLike
 
 from rhobust._utils.arrays import Array, namespace
 from rhobust._utils.errors import InputError
@@ -35,7 +35,7 @@ class Loss(Parameters):
 
     @property
     def outline(self) -> Outline:
-        """Its knots, and whether it is convex or monotone."""
+        """Its kinks and peaks, and whether it is convex or monotone."""
         return outline(self.expression)
 
     @property
@@ -43,19 +43,19 @@ class Loss(Parameters):
         """Whether the formula does without min, max and abs, and so has no kink."""
         return not self.expression.holds("min", "max")
 
-    def __call__(self, t: Any) -> Array:
+    def __call__(self, t: Array) -> Array:
         if not hasattr(t, "requires_grad"):
             return program(self.expression)(_finite(np.asarray(t)))[0]
         t = _finite(t)
         value, slope = program(self.expression, with_slope=True)(t.detach())
         return value + (t - t.detach()) * slope.nan_to_num(0.0, 0.0, 0.0)
 
-    def derivative(self, t: Any) -> Array:
+    def derivative(self, t: ArrayLike) -> Array:
         """φ'(t) on NumPy input. At a kink it is one of the two one-sided derivatives."""
         slope = program(self.expression, with_slope=True)(_finite(np.asarray(t)))[1]
         return np.nan_to_num(slope, posinf=0.0, neginf=0.0)
 
-    def supremum(self, low: Any, high: Any) -> Array:
+    def supremum(self, low: ArrayLike, high: ArrayLike) -> Array:
         """The largest value of φ on each range of margins [low, high]."""
         return self(self.worst_margin(np.asarray(low, float), np.asarray(high, float)))
 
@@ -76,15 +76,14 @@ class Loss(Parameters):
         )
         values = np.where(grid == shape.pole, np.nan, self(grid))
         overflow = np.isinf(values) & (abs(grid) > 100)
-        for bad, what in (
-            (~np.isfinite(values) & ~overflow, "undefined"),
-            (values < -1e-12 * shape.size, "negative"),
-        ):
-            if bad.any() and not (signed and what == "negative"):
-                at = grid[bad][np.argmin(abs(grid[bad]))]
-                span = "everywhere" if reach >= FAR else f"for |t| ≤ {reach:g}"
-                need = "defined" if signed else "defined and at least 0"
-                raise InputError(f"{self.formula!r} is {what} at t = {at:.6g}. It must be {need} {span}.")
+        undefined = ~np.isfinite(values) & ~overflow
+        negative = (values < -1e-12 * shape.size) & (not signed)
+        bad, what = (undefined, "undefined") if undefined.any() else (negative, "negative")
+        if bad.any():
+            at = grid[bad][np.argmin(abs(grid[bad]))]
+            span = "everywhere" if reach >= FAR else f"for |t| ≤ {reach:g}"
+            need = "defined" if signed else "defined and at least 0"
+            raise InputError(f"{self.formula!r} is {what} at t = {at:.6g}. It must be {need} {span}.")
 
     def __eq__(self, other: object) -> bool:
         return (

@@ -202,9 +202,9 @@ def _function(op: str, u: Bounds) -> tuple[Bounds, Bounds]:
             return Bounds.rounded(erf(u.low), erf(u.high)), _exp(-(u**2)) * Bounds.exactly(
                 2 / math.sqrt(math.pi)
             )
-    reach = (u.high - u.low) / 2 + ROUNDING * (1 + u.size)
+    half_width = (u.high - u.low) / 2 + ROUNDING * (1 + u.size)
     sin, cos = (
-        Bounds((middle - reach).clip(-1), (middle + reach).clip(max=1))
+        Bounds((middle - half_width).clip(-1), (middle + half_width).clip(max=1))
         for middle in (np.sin(u.middle), np.cos(u.middle))
     )
     return (sin, cos) if op == "sin" else (cos, -sin)

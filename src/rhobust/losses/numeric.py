@@ -9,6 +9,9 @@ import numpy as np
 from rhobust._utils.arrays import Array, namespace
 from rhobust.losses.expression import ONE, TWO, ZERO, Expr, call, const, derivative
 
+#: The argument at which exp saturates in double and in single precision, some way short of overflow.
+LARGEST_EXP_64, LARGEST_EXP_32 = 700.0, 80.0
+
 
 class Program:
     """A function and its first derivatives as one list of array operations, with shared parts done once."""
@@ -73,7 +76,7 @@ def _apply(xp: Any, like: Array, op: str, *args: Any) -> Array:
         case "max":
             return xp.maximum(a, b)
         case "exp":  # saturates, so that a ratio or a minimum of huge terms stays finite
-            return xp.exp(xp.minimum(a, 700.0 if like.dtype == xp.float64 else 80.0))
+            return xp.exp(xp.minimum(a, LARGEST_EXP_64 if like.dtype == xp.float64 else LARGEST_EXP_32))
         case "logaddexp":
             return xp.maximum(a, b) + xp.log1p(xp.exp(-abs(b if type(a) is float and a == 0 else a - b)))
         case "pick":

@@ -8,6 +8,7 @@ This is quick and serves training and input checks. It proves nothing: verdicts 
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from functools import cached_property, lru_cache, partial
+from typing import NamedTuple
 
 import numpy as np
 
@@ -17,31 +18,32 @@ from rhobust.losses.numeric import Program, program
 
 #: Functions are studied for |t| up to here.
 FAR = 1e9
+#: The values of a curved part's argument that are solved for: 0, and ±½ to ±32, where exp and tanh have levelled off.
 _LEVELS = np.array([0, *(sign * 2.0**power for power in range(-1, 6) for sign in (-1, 1))])
+#: Of each part's roots only so many are kept, the nearest to 0, since a periodic part has no end of them.
 _MOST_ROOTS = 120
+#: A root's interval is cut into this many parts, this many times. That narrows it by 2⁵⁵, to a float's last bit.
+_PARTS, _ROUNDS = 32, 11
 
 
 @dataclass(frozen=True, eq=False)
 class Outline:
-    """A function on a grid that holds all its knots and enough points between them.
+    """A function on a grid that holds its kinks, its turning points, and points across each stretch where it curves.
 
     Attributes:
-        knots: its kinks and turning points, and points across each stretch where it curves.
-        kinks: the knots at which the argument of some part is 0, or two branches meet.
+        kinks: the points at which the argument of some part is 0, or two branches meet.
         pole: a t at which it divides by zero, if there is one, and otherwise inf.
     """
 
     grid: Array
     values: Array
-    knots: Array
     kinks: Array
     pole: float
 
     def within(self, reach: float) -> "Outline":
         """The part with |t| ≤ reach."""
         inside = abs(self.grid) <= reach
-        knots = self.knots[abs(self.knots) <= reach]
-        return Outline(self.grid[inside], self.values[inside], knots, self.kinks, self.pole)
+        return Outline(self.grid[inside], self.values[inside], self.kinks, self.pole)
 
     @cached_property
     def _steps(self) -> tuple[Array, Array, Array]:
@@ -85,28 +87,36 @@ class Outline:
 def outline(f: Expr) -> Outline:
     """The outline of ``f``."""
     half = np.sinh(np.linspace(0, np.arcsinh(10 * FAR), 1001)) / 10
-    grid, knots, kinks, pole = np.append(-half[:0:-1], half), np.empty(0), np.empty(0), np.inf
-    for part, slope, levels, divisor in dict.fromkeys(_questions(f)):
-        function = partial(_last, program(part, slope))
-        found = crossings(function, grid, _LEVELS if levels else _LEVELS[:1])[:_MOST_ROOTS]
+    grid, kinks, pole = np.append(-half[:0:-1], half), np.empty(0), np.inf
+    for part, of_slope, at_levels, is_divisor in dict.fromkeys(_equations(f)):
+        function = partial(_last, program(part, of_slope))
+        found = _crossings(function, grid, _LEVELS if at_levels else _LEVELS[:1])[:_MOST_ROOTS]
         if not len(found):
             continue
-        if divisor:
+        if is_divisor:
             pole = min(pole, found[0], key=abs)
-        knots = np.union1d(knots, found)
         kinks = np.union1d(kinks, found[abs(function(found)) < _LEVELS[2] / 2])
         grid = _filled(np.union1d(grid, found), found)
-    return Outline(grid, program(f)(grid)[0], knots, kinks, float(pole))
+    return Outline(grid, program(f)(grid)[0], kinks, float(pole))
 
 
 def _last(outputs: Program, t: Array) -> Array:
     return outputs(t)[-1]
 
 
-def _questions(f: Expr) -> Iterator[tuple[Expr, bool, bool, bool]]:
-    """What to solve for, innermost first: (part, its slope instead?, at many levels?, is it a divisor?)."""
+class _Equation(NamedTuple):
+    """Where a part of a formula, or its slope, is 0 or at one of the levels."""
 
-    def inside(g: Expr) -> Iterator[tuple[Expr, bool, bool, bool]]:
+    part: Expr
+    of_slope: bool = False
+    at_levels: bool = False
+    is_divisor: bool = False
+
+
+def _equations(f: Expr) -> Iterator[_Equation]:
+    """What to solve, innermost first."""
+
+    def inside(g: Expr) -> Iterator[_Equation]:
         for arg in g.args if g.varies else ():
             yield from inside(arg)
         if not g.varies or g.op in ("t", "add", "mul"):
@@ -114,14 +124,14 @@ def _questions(f: Expr) -> Iterator[tuple[Expr, bool, bool, bool]]:
         kink = g.op in ("min", "max")
         part = g.args[0] - g.args[1] if kink else g.args[-1] if g.op == "div" else g.args[0]
         if _curved(part):
-            yield part, True, False, False
+            yield _Equation(part, of_slope=True)
         if g.op == "div" or (g.op == "pow" and g.args[1].value < 0):
-            yield part, False, False, not part.holds("exp")
-        yield part, False, not kink and not part.holds("exp"), False
+            yield _Equation(part, is_divisor=not part.holds("exp"))
+        yield _Equation(part, at_levels=not kink and not part.holds("exp"))
 
     yield from inside(f)
     if _curved(f):
-        yield f, True, False, False
+        yield _Equation(f, of_slope=True)
 
 
 def _curved(f: Expr) -> bool:
@@ -140,7 +150,7 @@ def _filled(grid: Array, knots: Array) -> Array:
     return np.union1d(grid, centres + (sides[:, None] - centres) * np.array([0.25, 0.5, 0.75]))
 
 
-def crossings(function: Callable[[Array], Array], grid: Array, levels: Array) -> Array:
+def _crossings(function: Callable[[Array], Array], grid: Array, levels: Array) -> Array:
     """Where ``function`` meets one of the levels between points of the grid, nearest to 0 first."""
     signs = np.sign(function(grid) - levels[:, None])
     changes = (signs[:, :-1] != signs[:, 1:]) & ~np.isnan(signs[:, :-1] + signs[:, 1:])
@@ -148,8 +158,8 @@ def crossings(function: Callable[[Array], Array], grid: Array, levels: Array) ->
     nearest = np.argsort(abs(grid[cell]))[: 20 * _MOST_ROOTS]
     level, cell = level[nearest], cell[nearest]
     low, high, each = grid[cell], grid[cell + 1], np.arange(len(cell))
-    for _ in range(11 if len(cell) else 0):
-        points = low[:, None] + (high - low)[:, None] * np.linspace(0, 1, 33)
+    for _ in range(_ROUNDS if len(cell) else 0):
+        points = low[:, None] + (high - low)[:, None] * np.linspace(0, 1, _PARTS + 1)
         points[:, -1] = high
         first = (np.sign(function(points) - levels[level, None]) != signs[level, cell, None]).argmax(axis=1)
         low, high = points[each, first - 1], points[each, first]

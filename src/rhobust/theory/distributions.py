@@ -44,7 +44,7 @@ class Distribution:
         return None
 
     @property
-    def corners(self) -> "Discrete | None":
+    def hull_vertices(self) -> "Discrete | None":
         """Points whose convex hull, label by label, is its support; None unless x decides the label."""
         return None
 
@@ -157,7 +157,7 @@ class _Curves(Distribution, Parameters):
 
     radius: float
     #: 1 for curves that bend no more than the unit circle, and 0 for straight ones.
-    _bend: float
+    _curvature: float
 
     def __init__(self, radius: float) -> None:
         if not (isinstance(radius, Real) and 0 < radius < 1):
@@ -168,7 +168,7 @@ class _Curves(Distribution, Parameters):
         """The mass and the η of each curve."""
         raise NotImplementedError
 
-    def _points(self, piece: Array, along: Array) -> Array:
+    def _points(self, curve: Array, along: Array) -> Array:
         """The points at the shares ``along`` of the given curves."""
         raise NotImplementedError
 
@@ -182,7 +182,7 @@ class _Curves(Distribution, Parameters):
             steps = math.ceil(count * mass) + 1
             ends = self._points(np.full(steps + 1, curve), np.linspace(0, 1, steps + 1))
             chords = np.diff(ends, axis=0)
-            half_widths = abs(chords) / 2 + self._bend * np.square(chords).sum(axis=1, keepdims=True)
+            half_widths = abs(chords) / 2 + self._curvature * np.square(chords).sum(axis=1, keepdims=True)
             parts += [
                 (
                     np.full(steps, y),
@@ -197,16 +197,16 @@ class _Curves(Distribution, Parameters):
 
     def sample(self, n: int, random_state: Seed = None) -> tuple[Array, Array]:
         random, (masses, etas) = np.random.default_rng(random_state), self._curves()
-        piece = random.choice(len(masses), n, p=masses)
-        return self._points(piece, random.random(n)), np.where(random.random(n) < etas[piece], 1, -1)
+        curve = random.choice(len(masses), n, p=masses)
+        return self._points(curve, random.random(n)), np.where(random.random(n) < etas[curve], 1, -1)
 
 
 @lru_cache(maxsize=8)
 def _trapezoid(kind: type[_Curves], radius: float, count: int) -> Discrete:
     curves, parts = kind(radius), []
-    for piece, (mass, eta) in enumerate(zip(*curves._curves(), strict=True)):
+    for curve, (mass, eta) in enumerate(zip(*curves._curves(), strict=True)):
         along = np.linspace(0, 1, 2 * math.ceil(count * mass / 2) + 3)
-        X = curves._points(np.full(len(along), piece), along)
+        X = curves._points(np.full(len(along), curve), along)
         weights = np.where(along % 1, 1, 0.5) * mass / (len(along) - 1)
         parts += [
             (X, np.full(len(X), y), weights * chance) for y, chance in ((1, eta), (-1, 1 - eta)) if chance
@@ -218,7 +218,7 @@ class UnitCircle(_Curves):
     """x uniform on the unit circle. With σ = 2·arccos(radius), η is 1 on the angles (0, σ), ¼ on (σ, π), 0 on
     (π, σ + π) and 1 on (σ + π, 2π). The best linear model has adversarial risk 1 − σ/π, at the angle σ/2."""
 
-    _bend = 1.0
+    _curvature = 1.0
 
     @property
     def _edges(self) -> Array:
@@ -228,8 +228,8 @@ class UnitCircle(_Curves):
     def _curves(self) -> tuple[Array, Array]:
         return np.diff(self._edges) / (2 * math.pi), np.array([1, 0.25, 0, 1])
 
-    def _points(self, piece: Array, along: Array) -> Array:
-        angles = self._edges[piece] + along * np.diff(self._edges)[piece]
+    def _points(self, curve: Array, along: Array) -> Array:
+        angles = self._edges[curve] + along * np.diff(self._edges)[curve]
         return np.column_stack([np.cos(angles), np.sin(angles)])
 
 
@@ -237,10 +237,10 @@ class Segments(_Curves):
     """With equal chance, y·x is (γ̂, z) for y = ±1, with z uniform on [0, √(1 − γ̂²)]. w = (1, 0) has
     adversarial risk 0."""
 
-    _bend = 0.0
+    _curvature = 0.0
 
     @property
-    def corners(self) -> Discrete:
+    def hull_vertices(self) -> Discrete:
         return Discrete(self._points(np.array([0, 0, 1, 1]), np.array([0.0, 1, 0, 1])), [1, 1, -1, -1])
 
     @property
@@ -251,9 +251,9 @@ class Segments(_Curves):
     def _curves(self) -> tuple[Array, Array]:
         return np.array([0.5, 0.5]), np.array([1.0, 0.0])
 
-    def _points(self, piece: Array, along: Array) -> Array:
+    def _points(self, curve: Array, along: Array) -> Array:
         heights = along * math.sqrt(1 - self.offset**2)
-        return (1 - 2 * piece)[:, None] * np.column_stack([np.full(len(along), self.offset), heights])
+        return (1 - 2 * curve)[:, None] * np.column_stack([np.full(len(along), self.offset), heights])
 
 
 class GaussianMixture(Distribution, Parameters):

@@ -304,9 +304,8 @@ class Networks(Hypotheses):
         return exact(self.bias) if self.bias < math.inf else math.inf
 
     def extreme(self, side: Side, radius: Fraction) -> Arc:
-        score = const(
-            side * (exact(self.bias) if self.bias < math.inf else 1)
-        )  # without a bound, any will do
+        size = exact(self.bias) if self.bias < math.inf else 1  # without a bound, any will do
+        score = const(side * size)
         return Arc(ZERO, score, score, score, score, exact(self.norms[0]), exact(self.norms[1]))
 
     def arcs(self, x_norm: Fraction, radius: Fraction, supremum: bool) -> list[Arc]:

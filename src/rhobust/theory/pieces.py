@@ -64,7 +64,7 @@ class Pieces:
         return Masses(self.weights)
 
     @property
-    def sharp(self) -> bool:
+    def atomic(self) -> bool:
         """Whether each piece is one point."""
         return False
 
@@ -93,12 +93,12 @@ class Boxes(Pieces):
     half_widths: Array
 
     @cached_property
-    def sharp(self) -> bool:
+    def atomic(self) -> bool:
         return not self.half_widths.any()
 
     @cached_property
     def _coordinates(self) -> Vector:
-        if self.sharp:
+        if self.atomic:
             return _columns(self.centres)
         first, second = (
             Bounds(centre - half - ROUNDING, centre + half + ROUNDING)
@@ -137,10 +137,10 @@ class Slices(Pieces):
         fastest = ((turning[0] ** 2 + turning[1] ** 2) ** 0.5).high
         growth = Bounds(np.maximum(growth.low, -fastest), np.minimum(growth.high, fastest))
         s, speed = (
-            self._spread(_dot(vector, _columns(self.means))) + self._spread(size) * self.z
+            self._by_piece(_dot(vector, _columns(self.means))) + self._by_piece(size) * self.z
             for vector, size in ((w, deviation), (velocity, growth))
         )
         return s, speed
 
-    def _spread(self, by_component: Bounds) -> Bounds:
+    def _by_piece(self, by_component: Bounds) -> Bounds:
         return Bounds(by_component.low[:, self.component], by_component.high[:, self.component])

@@ -107,13 +107,13 @@ def _sum(parts: list[Range]) -> Range:
         return parts[0]
     most = {sign: _log_sum([part.high for part in parts if part.sign != -sign]) for sign in (1, -1)}
     least = {sign: _log_sum([part.low for part in parts if part.sign == sign]) for sign in (1, -1)}
-    reach = {sign: _log_difference(most[sign], least[-sign], 1) for sign in (1, -1)}
+    largest = {sign: _log_difference(most[sign], least[-sign], 1) for sign in (1, -1)}
     for sign in (1, -1):
         if most[-sign] == -INF:
             return _padded(sign, least[sign], most[sign], any(part.strict for part in parts), 3)
         if (lead := _log_difference(least[sign], most[-sign], -1)) > -INF:
-            return _padded(sign, lead, reach[sign], True, 3)
-    return _padded(0, -INF, max(reach.values()), False, 3)
+            return _padded(sign, lead, largest[sign], True, 3)
+    return _padded(0, -INF, max(largest.values()), False, 3)
 
 
 #: A product: its constant factor, and the power of each atom as a float and as 0 (even), 1 (odd) or 2 (neither).
@@ -254,8 +254,8 @@ def _atom_range(atom: Atom, box: Box) -> Range:
     if greatest - least > 2:
         return between(-1, 1)
     middle = (math.sin if atom.kind is Kind.SIN else math.cos)((least + greatest) / 2)
-    reach = (greatest - least) / 2 + ROUNDING * (1 + abs(least))
-    return between(max(middle - reach, -1), min(middle + reach, 1))
+    half_width = (greatest - least) / 2 + ROUNDING * (1 + abs(least))
+    return between(max(middle - half_width, -1), min(middle + half_width, 1))
 
 
 def _range(form: Form, box: Box) -> Range:

@@ -16,7 +16,6 @@ from rhobust._utils.errors import InputError
 from rhobust.losses import Loss
 from rhobust.losses.exact.enclosure import fractions_around, minimum
 from rhobust.losses.exact.forms import Unsettled, exact
-from rhobust.theory.arcs import Side
 from rhobust.theory.calibration.landscape import HALF, Landscape, Model
 from rhobust.theory.calibration.proof import ONE, Cell, Proof
 from rhobust.theory.hypotheses import Hypotheses
@@ -27,7 +26,7 @@ SLOPE_ACCURACY, ENVELOPE_ACCURACY = 1e-4, 2e-3
 MOST_SPLITS = 60
 
 #: (adversarial excess, surrogate excess).
-Point = tuple[float, float]
+Excesses = tuple[float, float]
 
 
 @dataclass(frozen=True)
@@ -102,23 +101,24 @@ def consistency_bound(
     return ConsistencyBound(copy(loss), copy(hypotheses), radius, supremum, noise, _slope(proved), points)
 
 
-def _along(corners: Sequence[Point], x: ArrayLike) -> Array:
+def _along(corners: Sequence[tuple[float, float]], x: ArrayLike) -> Array:
     """The height of the line through the corners, which stays level beyond the last."""
     xs, ys = np.array(corners).T
     return np.interp(np.asarray(x, dtype=float), xs, ys)
 
 
-def _slope(points: Iterable[Point]) -> float:
+def _slope(points: Iterable[Excesses]) -> float:
     return min((cost / excess for excess, cost in points if excess), default=math.inf)
 
 
-def _lower_hull(points: Iterable[Point]) -> list[Point]:
+def _lower_hull(points: Iterable[Excesses]) -> list[Excesses]:
     """The corners of the greatest convex function through (0, 0) that lies below the points."""
     hull = [(0.0, 0.0)]
     for x, y in sorted(points):
-        while len(hull) > 1 and (hull[-1][1] - hull[-2][1]) * (x - hull[-2][0]) >= (y - hull[-2][1]) * (
-            hull[-1][0] - hull[-2][0]
-        ):
+        while len(hull) > 1:
+            (x0, y0), (x1, y1) = hull[-2:]
+            if (y1 - y0) * (x - x0) < (y - y0) * (x1 - x0):
+                break
             hull.pop()
         if x > hull[-1][0]:
             hull.append((x, y))
@@ -134,11 +134,10 @@ class _Envelope:
 
     def __init__(self, land: Landscape, noise: Fraction) -> None:
         self.land, self.noise = land, noise
-        sides = (Side.POSITIVE,) if land.hypotheses.is_symmetric else (Side.POSITIVE, Side.NEGATIVE)
-        self.proofs = [Proof(land, side) for side in sides if land.has(side, land.norms[1])]
+        self.proofs = [Proof(land, side) for side in land.robust_sides if land.has(side, land.norms[1])]
         self.points = cache(self._points)
 
-    def refined(self) -> list[Point]:
+    def refined(self) -> list[Excesses]:
         """Points whose envelope is proved."""
         if any(proof.threshold(proof.good) for proof in self.proofs):
             return [(1.0, 0.0)]  # just past a threshold, a robust model's lead tends to 0
@@ -156,21 +155,21 @@ class _Envelope:
         ranges = [(HALF + self.noise, ONE), *([] if proof.contested else [(Fraction(0), HALF - self.noise)])]
         return [Cell(*self.land.norms, *ends) for ends in ranges]
 
-    def _halves(self, proof: Proof, cell: Cell, attained: list[Point]) -> list[Cell]:
+    def _halves(self, proof: Proof, cell: Cell, attained: list[Excesses]) -> list[Cell]:
         """Cut across ‖x‖ if most of the shortfall goes when ‖x‖ is held at either end, and otherwise across η."""
         held = max(_shortfall(self.points(proof, end), attained) for end in cell.ends)
         too_wide = held < _shortfall(self.points(proof, cell), attained) / 2
         return cell.by_norm() if too_wide or cell.light == cell.heavy else cell.by_weight()
 
-    def _attained(self, proof: Proof, cell: Cell) -> list[Point]:
+    def _attained(self, proof: Proof, cell: Cell) -> list[Excesses]:
         corners = (Cell(x_norm, x_norm, weight, weight) for x_norm in cell[:2] for weight in cell[2:])
         return [point for corner in corners for point in self.points(proof, corner)]
 
-    def _points(self, proof: Proof, cell: Cell) -> list[Point]:
+    def _points(self, proof: Proof, cell: Cell) -> list[Excesses]:
         options = (self._leads(proof, cell, model) for model in dict.fromkeys(proof.champions(cell)))
         return max(options, key=lambda points: (_slope(points), sum(cost for _, cost in points)))
 
-    def _leads(self, proof: Proof, cell: Cell, model: Model) -> list[Point]:
+    def _leads(self, proof: Proof, cell: Cell, model: Model) -> list[Excesses]:
         """A model on the opposite side whose mirror image is in the set counts as a fragile one."""
         points = []
         for parts, mirrored, harmless_at in proof.rivals(cell, self.land.arcs(cell.far)):
@@ -182,11 +181,11 @@ class _Envelope:
                 )
                 excess = weight if mirrored else (weight - harmless_at) / (1 - harmless_at)
                 ends.append((float(excess), float(fractions_around(lead)[0])))
-            points += _above_zero(*ends) if ends else []
+            points += _clipped_at_zero(*ends) if ends else []
         return points
 
 
-def _above_zero(first: Point, second: Point) -> list[Point]:
+def _clipped_at_zero(first: Excesses, second: Excesses) -> list[Excesses]:
     """The corners of a segment after it is raised to 0 wherever it is below. No excess is negative."""
     ends = [(excess, max(cost, 0.0)) for excess, cost in (first, second)]
     if first[1] * second[1] < 0:
@@ -194,7 +193,7 @@ def _above_zero(first: Point, second: Point) -> list[Point]:
     return ends
 
 
-def _shortfall(points: list[Point], attained: list[Point]) -> float:
+def _shortfall(points: list[Excesses], attained: list[Excesses]) -> float:
     """How far a cell's points lie below what is attained, in units of the accuracy wanted."""
     if not points:
         return 0.0

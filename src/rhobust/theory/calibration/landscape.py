@@ -44,6 +44,11 @@ class Landscape:
     def non_increasing(self) -> bool:
         return self.phi.never(1)
 
+    @property
+    def robust_sides(self) -> tuple[Side, ...]:
+        """Those that need a proof of their own. In a symmetric set one mirrors the other."""
+        return (Side.POSITIVE,) if self.hypotheses.is_symmetric else (Side.POSITIVE, Side.NEGATIVE)
+
     def arcs(self, x_norm: Fraction) -> list[Arc]:
         return self.hypotheses.arcs(x_norm, self.radius, self.supremum)
 

@@ -65,7 +65,7 @@ class Cell(NamedTuple):
 def suspects(land: Landscape) -> Iterator[Suspect]:
     """Where calibration may fail. If this ends without raising ``Unsettled``, the loss is proved calibrated."""
     doubts = []
-    for side in (Side.POSITIVE,) if land.hypotheses.is_symmetric else (Side.POSITIVE, Side.NEGATIVE):
+    for side in land.robust_sides:
         try:
             yield from Proof(land, side).run()
         except Unsettled as doubt:

@@ -18,7 +18,7 @@ from rhobust.theory.hypotheses import AllFunctions, GeneralizedLinear, Hypothese
 
 
 @dataclass(frozen=True)
-class Finding:
+class Conclusion:
     """What a theorem whose premises hold says, and why."""
 
     theorem: str
@@ -57,7 +57,7 @@ class Setting:
         )
 
     @property
-    def roomy(self) -> bool:
+    def bias_dominates(self) -> bool:
         """A generalised linear set on a whole ball, whose bias can outweigh the link."""
         if not isinstance(self.hypotheses, GeneralizedLinear) or self.hypotheses.norms[0] or not self.top:
             return False
@@ -67,7 +67,11 @@ class Setting:
 
     @property
     def relu(self) -> bool:
-        return self.roomy and self.gamma < self.top and same_function(self.link(T), call("max", ZERO, T))
+        return (
+            self.bias_dominates
+            and self.gamma < self.top
+            and same_function(self.link(T), call("max", ZERO, T))
+        )
 
     def link(self, s: Expr) -> Expr:
         return composed(self.hypotheses.g.expression, s)
@@ -84,34 +88,34 @@ def _above(first: Expr, second: Expr) -> bool:
     return sign(value(first - second)) > 0
 
 
-def theorem_6(case: Setting) -> Finding | None:
+def theorem_6(case: Setting) -> Conclusion | None:
     if case.hypotheses.is_symmetric and not case.hypotheses.is_regular(case.radius):
         reason = "No input is beyond the attacker's reach, so every loss is calibrated, vacuously."
-        return Finding("Theorem 6", True, reason)
+        return Conclusion("Theorem 6", True, reason)
     return None
 
 
-def theorem_7(case: Setting) -> Finding | None:
+def theorem_7(case: Setting) -> Conclusion | None:
     """With Corollary 8. Between a robustly negative and a robustly positive model lies one with score 0."""
     if not case.supremum and case.facts.convex and case.hypotheses.is_regular(case.radius):
-        return Finding("Theorem 7", False, "The loss is convex, so at η = ½ a score of 0 minimises it.")
+        return Conclusion("Theorem 7", False, "The loss is convex, so at η = ½ a score of 0 minimises it.")
     return None
 
 
-def theorem_9(case: Setting) -> Finding | None:
+def theorem_9(case: Setting) -> Conclusion | None:
     """With Theorem 10 and Corollary 11, for the sets that hold the zero function."""
     facts, hypotheses = case.facts, case.hypotheses
     if not (case.supremum and facts.convex and facts.non_increasing and hypotheses.is_regular(case.radius)):
         return None
     reason = "The loss is convex and non-increasing, so at η = ½ a model that is not robust minimises it."
     if not isinstance(hypotheses, GeneralizedLinear):
-        return Finding("Theorem 10", False, reason)
+        return Conclusion("Theorem 10", False, reason)
     if case.linear or (hypotheses.is_distinguishing(0, case.radius) and not hypotheses.norms[0]):
-        return Finding("Theorem 9", False, reason)
+        return Conclusion("Theorem 9", False, reason)
     return None
 
 
-def theorem_12(case: Setting) -> Finding | None:
+def theorem_12(case: Setting) -> Conclusion | None:
     if case.supremum or not (case.linear and case.facts.quasi_concave):
         return None
     # φ(−t) − φ(t) never falls and S never rises for t ≥ 0, so what happens just past the radius decides.
@@ -120,11 +124,11 @@ def theorem_12(case: Setting) -> Finding | None:
     if lead != 1 or direction is None:
         return None
     reason = f"φ(t) + φ(−t) {'falls' if direction < 0 else 'does not fall'} as t passes the radius."
-    return Finding("Theorem 12", direction < 0, reason)
+    return Conclusion("Theorem 12", direction < 0, reason)
 
 
-def theorem_13(case: Setting) -> Finding | None:
-    if case.supremum or not (case.roomy and case.facts.quasi_concave):
+def theorem_13(case: Setting) -> Conclusion | None:
+    if case.supremum or not (case.bias_dominates and case.facts.quasi_concave):
         return None
     bias, g = const(case.bias), case.link
     lowest, highest = bias - g(-T), bias + g(T)  # the sizes of the extreme scores at ‖x‖ = t
@@ -136,22 +140,22 @@ def theorem_13(case: Setting) -> Finding | None:
         part.sign for part in curve(case.even(lowest) - case.even(highest), Fraction(0), case.top).signs()
     }
     if uneven & {-1, 1}:
-        return Finding("Theorem 13", False, _bias_reason(False, False))
+        return Conclusion("Theorem 13", False, _bias_reason(False, False))
     # S never rises for t ≥ 0, so the largest A⁺ or −A⁻ at any ‖x‖ against the smallest extreme score is enough.
     steps = curve(g(T - const(case.gamma)) - g(T), -case.top, case.top + case.gamma)
     largest = const(-fractions_around(steps.least.bound)[0])
     if uneven == {0} and _above(case.even(largest), case.even(nearest)):
-        return Finding("Theorem 13", True, _bias_reason(True, True))
+        return Conclusion("Theorem 13", True, _bias_reason(True, True))
     for top in (Fraction(0), case.top) if uneven == {0} else ():
         steps = curve(g(T - const(case.gamma)) - g(T), -top, top + case.gamma)
         if not _above(
             case.even(composed(steps.f, const(steps.least.at))), case.even(composed(lowest, const(top)))
         ):
-            return Finding("Theorem 13", False, _bias_reason(True, False))
+            return Conclusion("Theorem 13", False, _bias_reason(True, False))
     return None
 
 
-def corollary_14(case: Setting) -> Finding | None:
+def corollary_14(case: Setting) -> Conclusion | None:
     if case.supremum or not (case.relu and case.facts.quasi_concave):
         return None
     bias = const(case.bias)
@@ -159,7 +163,7 @@ def corollary_14(case: Setting) -> Finding | None:
         return None
     level = not _above(case.even(bias), case.even(bias + const(case.top)))
     clear = _above(case.even(const(case.gamma)), case.even(bias))
-    return Finding("Corollary 14", level and clear, _bias_reason(level, clear))
+    return Conclusion("Corollary 14", level and clear, _bias_reason(level, clear))
 
 
 def _bias_reason(level: bool, clear: bool) -> str:
@@ -169,28 +173,28 @@ def _bias_reason(level: bool, clear: bool) -> str:
     return f"φ(t) + φ(−t) is level at the extreme scores, {link} higher at all that are not robust."
 
 
-def theorem_15(case: Setting) -> Finding | None:
+def theorem_15(case: Setting) -> Conclusion | None:
     if case.supremum or (rho := case.facts.rho) is None:
         return None
     if case.linear:
         reason = "The plain ρ-margin loss is calibrated just if ρ exceeds the radius."
-        return Finding("Theorem 15", rho > case.gamma, reason)
+        return Conclusion("Theorem 15", rho > case.gamma, reason)
     if case.relu:
         reason = "The plain ρ-margin loss is calibrated just if max_bias ≥ ρ > radius."
-        return Finding("Theorem 15", case.bias >= rho > case.gamma, reason)
+        return Conclusion("Theorem 15", case.bias >= rho > case.gamma, reason)
     general = theorem_13(case)
-    return general and Finding("Theorem 15", general.calibrated, general.reason)
+    return general and Conclusion("Theorem 15", general.calibrated, general.reason)
 
 
-def theorem_16(case: Setting) -> Finding | None:
+def theorem_16(case: Setting) -> Conclusion | None:
     """With Corollary 17."""
     if case.supremum and case.hypotheses.is_symmetric and case.facts.rho is not None:
         reason = "The worst-case ρ-margin loss is calibrated for every symmetric set and every ρ."
-        return Finding("Theorem 16", True, reason)
+        return Conclusion("Theorem 16", True, reason)
     return None
 
 
-def frank_niles_weed(case: Setting) -> Finding | None:
+def frank_niles_weed(case: Setting) -> Conclusion | None:
     """Over all functions this criterion is one of consistency, which is stronger than calibration."""
     facts = case.facts
     if not (
@@ -203,10 +207,10 @@ def frank_niles_weed(case: Setting) -> Finding | None:
     even, middle = curve(facts.even, Fraction(0), math.inf), value(facts.even)
     if sign(even.at(even.least.at) - middle) < 0:
         reason = "φ(t) + φ(−t) dips below 2φ(0), so over all functions it is even consistent, for every distribution."
-        return Finding("Frank and Niles-Weed", True, reason)
+        return Conclusion("Frank and Niles-Weed", True, reason)
     if sign(even.least.bound - middle) >= 0:
         reason = "φ(t) + φ(−t) never dips below 2φ(0), so a score of 0 is optimal at η = ½."
-        return Finding("Frank and Niles-Weed", False, reason)
+        return Conclusion("Frank and Niles-Weed", False, reason)
     return None
 
 
@@ -217,10 +221,10 @@ THEOREMS = (
 )
 
 
-def first_finding(case: Setting) -> Finding | None:
+def first_conclusion(case: Setting) -> Conclusion | None:
     """What the most specific theorem says whose premises can be proved."""
     for theorem in THEOREMS:
         with suppress(Unsettled):
-            if finding := theorem(case):
-                return finding
+            if conclusion := theorem(case):
+                return conclusion
     return None

@@ -7,7 +7,7 @@ from rhobust.losses import Loss
 from rhobust.losses.exact.forms import Unsettled
 from rhobust.theory.calibration.landscape import HALF, Landscape
 from rhobust.theory.calibration.premises import Facts
-from rhobust.theory.calibration.theorems import Setting, first_finding
+from rhobust.theory.calibration.theorems import Setting, first_conclusion
 from rhobust.theory.calibration.witness import Witness, search, witness_at
 from rhobust.theory.hypotheses import AllFunctions, Hypotheses, Networks
 
@@ -70,18 +70,20 @@ def audit(loss: Loss, hypotheses: Hypotheses, radius: float, supremum: bool = Tr
     """
     land = Landscape(loss, hypotheses, radius, supremum)
     question = (copy(loss), copy(hypotheses), radius, supremum)  # set_params must not change a verdict
-    finding = first_finding(Setting(Facts(loss), hypotheses, float(radius), supremum))
-    if finding and finding.calibrated:
-        return Verdict(*question, True, "theorem", finding.reason, finding.theorem)
+    conclusion = first_conclusion(Setting(Facts(loss), hypotheses, float(radius), supremum))
+    if conclusion and conclusion.calibrated:
+        return Verdict(*question, True, "theorem", conclusion.reason, conclusion.theorem)
     try:
-        witness = _search_networks(land) if _steepness_matters(land) else search(land, expected=bool(finding))
+        witness = (
+            _search_networks(land) if _steepness_matters(land) else search(land, expected=bool(conclusion))
+        )
     except Unsettled as doubt:
         return Verdict(*question, None, "none", f"There is neither a proof nor a witness: {doubt}.")
     if witness is None:
         reason = "No theorem covers this case. Bounds exclude every bad model, at every x and η."
         return Verdict(*question, True, "numerical search", reason)
-    if finding:
-        return Verdict(*question, False, "theorem", finding.reason, finding.theorem, witness)
+    if conclusion:
+        return Verdict(*question, False, "theorem", conclusion.reason, conclusion.theorem, witness)
     return Verdict(
         *question, False, "witness", "No theorem covers this case, and the witness settles it.", None, witness
     )

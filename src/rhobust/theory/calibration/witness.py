@@ -48,8 +48,8 @@ class Witness:
     approached: bool = False
 
     def __str__(self) -> str:
-        exact = isinstance(self.eta, float)
-        eta = f"{self.eta:.15g}" if exact else f"a hair's breadth from {round(2 * self.eta) / 2:g}"
+        fits = isinstance(self.eta, float)
+        eta = f"{self.eta:.15g}" if fits else f"a hair's breadth from {round(2 * self.eta) / 2:g}"
         text = (
             f"At ‖x‖ = {self.x_norm:.12g} and η = {eta}, take the model with score {self.score:.12g}, which the "
             f"attacker can move over [{self.lo:.12g}, {self.hi:.12g}]. Its surrogate risk is "

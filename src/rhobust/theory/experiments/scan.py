@@ -19,8 +19,8 @@ TURN = 2 * math.pi
 TIE = 1e-13
 #: An angle is scanned on all points if its rough risk is within this share of the range from the least.
 PROMISING = 1e-4
-#: Each round of zooming narrows an angle fourfold, and each round of bisection twofold: both end near 1e-8.
-ZOOMS, BISECTIONS = 12, 18
+#: Each round of refinement narrows an angle fourfold, and each round of bisection twofold: both end near 1e-8.
+REFINEMENTS, BISECTIONS = 12, 18
 #: For up to this many points, the angles at which a margin meets a kink of the loss are scanned too.
 FEW_POINTS = 2500
 
@@ -80,7 +80,7 @@ def minimizers(
     promising = risks <= risks.min() + PROMISING * np.ptp(risks)
     risks = np.full(len(angles), np.inf)
     risks[promising] = circle.surrogate(loss, angles[promising])
-    lowest, least = _zoom(lambda at: circle.surrogate(loss, at), angles[risks.argmin()], TURN / grid)
+    lowest, least = _refined(lambda at: circle.surrogate(loss, at), angles[risks.argmin()], TURN / grid)
     level = least * (1 + TIE)
     angles, order = np.unique(np.append(lowest % TURN, angles), return_index=True)
     return least, _arcs(
@@ -88,8 +88,8 @@ def minimizers(
     )
 
 
-def _zoom(risks: Callable[[Array], Array], centre: float, width: float) -> tuple[float, float]:
-    for _ in range(ZOOMS):
+def _refined(risks: Callable[[Array], Array], centre: float, width: float) -> tuple[float, float]:
+    for _ in range(REFINEMENTS):
         tries = centre + width * np.array([0, -1, 1, -2, 2, -3, 3]) / 4
         found = risks(tries)
         centre, width = tries[found.argmin()], width / 4

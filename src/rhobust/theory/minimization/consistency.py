@@ -168,8 +168,11 @@ def _no_slack(
     calibration: Verdict, distribution: Distribution, points: Discrete, found: Findings, ideal: float
 ) -> bool | None:
     finite = isinstance(distribution, Discrete)
-    support, reach = points if finite else distribution.corners, calibration.radius * calibration.supremum
-    if support and has_no_slack(calibration.loss, support, reach, found.candidates, hulls=not finite):
+    support, loss_radius = (
+        points if finite else distribution.hull_vertices,
+        calibration.radius * calibration.supremum,
+    )
+    if support and has_no_slack(calibration.loss, support, loss_radius, found.candidates, hulls=not finite):
         return True
     clear = found.surrogate_floor > ideal + CLEAR_SLACK * (ideal + calibration.loss.outline.size)
     return False if clear or never_attained(calibration.loss, points) else None

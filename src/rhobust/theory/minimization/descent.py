@@ -104,16 +104,18 @@ def finished(model: LinkModel, loss: Loss, points: Discrete, radius: float, supr
     return unpacked(found.x)
 
 
-def _risk_and_gradient(model: LinkModel, loss: Loss, points: Discrete, reach: float) -> tuple[float, Array]:
+def _risk_and_gradient(
+    model: LinkModel, loss: Loss, points: Discrete, loss_radius: float
+) -> tuple[float, Array]:
     """The gradient is in (direction, length, bias)."""
     hypotheses, y = model.hypotheses, points.y
     size = norm(model.direction, dual_exponent(hypotheses.p))
     s = points.X @ model.direction / size
     least, greatest = (
-        y * (hypotheses.g(model.length * (s + way * y * reach)) + model.bias) for way in (-1, 1)
+        y * (hypotheses.g(model.length * (s + way * y * loss_radius)) + model.bias) for way in (-1, 1)
     )
     worst = loss.worst_margin(least, greatest)
-    moved = s + np.where(worst == least, -reach, reach) * y
+    moved = s + np.where(worst == least, -loss_radius, loss_radius) * y
     by_score = points.weights * y * loss.derivative(worst) * ((worst == least) | (worst == greatest))
     by_inner = by_score * hypotheses.g.derivative(model.length * moved)
     by_direction = by_inner @ points.X - (by_inner @ s) * best_move(model.direction, 1.0, hypotheses.p)

@@ -46,9 +46,9 @@ def are_apart(points: Discrete, radius: float, p: float) -> bool:
 
     places, _, etas = points.locations
     kinds = sorted(set(etas))
-    reach = 2 * radius * (1 + NEAR)  # a pair this near counts as touching
+    diameter = 2 * radius * (1 + NEAR)  # a pair this near counts as touching
     for eta in kinds[1:]:
         earlier = places[etas < eta]
-        if KDTree(earlier).query(places[etas == eta], p=p)[0].min() <= reach:
+        if KDTree(earlier).query(places[etas == eta], p=p)[0].min() <= diameter:
             return False
     return True

@@ -51,31 +51,33 @@ def best_scores(loss: Loss, eta: Fraction) -> list[Span]:
 
 
 def has_no_slack(
-    loss: Loss, points: Discrete, reach: float, models: Iterable[Comparison], hulls: bool
+    loss: Loss, points: Discrete, loss_radius: float, models: Iterable[Comparison], hulls: bool
 ) -> bool:
     """Whether one of the models is proved to attain the best plain risk over all functions, however x is moved.
 
     Args:
-        reach: the radius for a worst-case loss, and otherwise 0.
+        loss_radius: the radius for a worst-case loss, and otherwise 0.
         hulls: whether each label's points stand for their convex hull.
     """
     places, _, etas = points.locations
     kinds = set(etas)
-    if len(kinds) > MOST_ETAS or (reach and kinds - {0, 1}):
+    if len(kinds) > MOST_ETAS or (loss_radius and kinds - {0, 1}):
         return False
     try:
         wanted = [(places[etas == eta], best_scores(loss, eta)) for eta in kinds]
-        return any(all(_lie_within(model, X, reach, spans, hulls) for X, spans in wanted) for model in models)
+        return any(
+            all(_lie_within(model, X, loss_radius, spans, hulls) for X, spans in wanted) for model in models
+        )
     except Unsettled:
         return False
 
 
-def _lie_within(model: Comparison, X: Array, reach: float, spans: list[Span], together: bool) -> bool:
+def _lie_within(model: Comparison, X: Array, loss_radius: float, spans: list[Span], together: bool) -> bool:
     inside = np.ones((len(spans), len(X)), dtype=bool)
     for row, (start, stop) in enumerate(spans):
         for way, end in ((-1, start), (1, stop)):
             if math.isfinite(end):
-                inside[row] &= way * model(X, np.full(len(X), way * reach), end) <= 0
+                inside[row] &= way * model(X, np.full(len(X), way * loss_radius), end) <= 0
     return bool(inside.all(axis=1).any() if together else inside.any(axis=0).all())
 
 
@@ -95,10 +97,10 @@ def for_every_distribution(calibration: Verdict) -> str | None:
     """The theorem that makes the loss consistent whatever the distribution is, if there is one."""
     case = Setting(Facts(calibration.loss), calibration.hypotheses, calibration.radius, calibration.supremum)
     try:
-        finding = frank_niles_weed(case)
+        conclusion = frank_niles_weed(case)
     except Unsettled:
         return None
-    return finding.theorem if finding and finding.calibrated else None
+    return conclusion.theorem if conclusion and conclusion.calibrated else None
 
 
 def check_premises(
@@ -122,12 +124,7 @@ def check_premises(
         if linear:
             statement = "or some linear model attains the best adversarial risk over all functions"
             premises.append(Premise("21, 22", statement, attains_floor))
-        theorem = (
-            "Theorem 22"
-            if calibration.theorem == "Theorem 15"
-            else "Theorem 20"
-            if realizable
-            else "Theorem 21"
-        )
+        general = "Theorem 20" if realizable else "Theorem 21"
+        theorem = "Theorem 22" if calibration.theorem == "Theorem 15" else general
         rest = realizable or (linear and attains_floor)
     return tuple(premises), theorem if calibration.calibrated and no_slack and rest else None

@@ -15,16 +15,16 @@ from rhobust.theory.hypotheses import BoundedLinear, GeneralizedLinear, Hypothes
 from rhobust.threat.ball import norm
 
 #: A minimum is followed for so many rounds, each of which narrows it fourfold, from a grid of this many steps a side.
-ZOOMS, GRID = 16, 129
+REFINEMENTS, GRID = 16, 129
 
 #: (lo, f(x), hi) as a function of t.
 Triples = Callable[..., tuple[Array, Array, Array]]
 
 
-def _zoomed(risks: Callable[..., Array], tries: Array) -> Array:
+def _refined(risks: Callable[..., Array], tries: Array) -> Array:
     """The least of each row's risks near the best of its tries, which are (rows, tries) and rise along each row."""
     rows = np.arange(len(tries))[:, None]
-    for _ in range(ZOOMS):
+    for _ in range(REFINEMENTS):
         found = np.nan_to_num(risks(tries), nan=np.inf)
         low, middle, high = tries[
             rows, (found.argmin(axis=1)[:, None] + [-1, 0, 1]).clip(0, tries.shape[1] - 1)
@@ -47,7 +47,7 @@ def best_constant_risk(loss: Loss, points: Discrete, largest: float = FAR) -> fl
     for part in chunks(len(kinds), len(grid)):
         eta = kinds[part, None]
         tries = np.tile(np.unique(grid), (len(eta), 1))
-        least.append(_zoomed(lambda t, eta=eta: inner_risk(loss, t, t, t, eta, False), tries))
+        least.append(_refined(lambda t, eta=eta: inner_risk(loss, t, t, t, eta, False), tries))
     return float(masses @ np.concatenate(least)[kind])
 
 
@@ -69,7 +69,7 @@ def mean_least_inner_risk(
         sizes, eta = cases[part, :1], cases[part, 1:]
         tries = np.tile(np.linspace(-1, 1, GRID), (len(eta), 1))
         for arc in _arcs(hypotheses, sizes, radius, supremum, on_a_line=places.shape[1] == 1):
-            least[part] = np.minimum(least[part], _zoomed(partial(risks, arc=arc, eta=eta), tries))
+            least[part] = np.minimum(least[part], _refined(partial(risks, arc=arc, eta=eta), tries))
     return float(masses @ least[case])
 
 

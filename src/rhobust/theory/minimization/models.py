@@ -22,6 +22,7 @@ from rhobust.threat.ball import dual_exponent, norm
 
 #: A score this near a threshold, as a share of the sizes that went into it, is compared exactly.
 NEAR = 1e-9
+#: A model that was found is also tried with its numbers rounded to this many decimals.
 ROUND_DECIMALS = 4
 
 

@@ -41,7 +41,7 @@ class Network:
             gradients.insert(0, gradients[0] @ self.weights[depth] * (layers[depth] > 0 if depth else 1))
         return gradients
 
-    def pushed(self, X: Array, way: Array, radius: float, steps: int, random: np.random.Generator) -> Array:
+    def attack(self, X: Array, way: Array, radius: float, steps: int, random: np.random.Generator) -> Array:
         """For each row, a point within the radius whose score is as far as was found in the direction ``way``."""
         best, record = X, way * self.scores(X)
         point = X + best_move(random.normal(size=X.shape), radius, self.p) / 2

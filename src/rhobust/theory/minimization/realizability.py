@@ -29,6 +29,8 @@ from rhobust.theory.minimization.universal import universal_bracket
 
 #: Up to this many features, a proof that no hyperplane parts the labels is checked in exact fractions.
 MOST_EXACT_FEATURES = 60
+#: A network is trained for few errors on a ρ-margin loss whose ρ is this share of its largest constant.
+RHO_SHARE = 0.1
 
 
 class Bracket(NamedTuple):
@@ -55,7 +57,7 @@ def is_realizable(hypotheses: Hypotheses, distribution: Distribution, radius: fl
     points = distribution.atoms(QUADRATURE)
     if isinstance(distribution, GaussianMixture) and len(set(points.y)) > 1:
         return False  # both labels have some density everywhere
-    support = points if isinstance(distribution, Discrete) else distribution.corners
+    support = points if isinstance(distribution, Discrete) else distribution.hull_vertices
     if support and not isinstance(hypotheses, Networks) and _inseparable(support, _has_offset(hypotheses)):
         return False
     low, high, _ = best_adversarial(points.within(hypotheses), distribution, radius)
@@ -68,7 +70,9 @@ def best_adversarial(hypotheses: Hypotheses, distribution: Distribution, radius:
     if isinstance(hypotheses, Networks):
         low, high = universal_bracket(distribution, radius, hypotheses.p)
         if isinstance(hypotheses, BoundedNetworks) and len(set(points.y)) > 1:
-            network = best_network(RhoMargin(hypotheses.bias / 10), hypotheses, points, radius, True)[0]
+            network = best_network(RhoMargin(hypotheses.bias * RHO_SHARE), hypotheses, points, radius, True)[
+                0
+            ]
             error = network_errors(network, points, radius)[0]
             return Bracket(low, error if finite else Fraction(1, 2), float(error))
         return Bracket(low, high, float(high))

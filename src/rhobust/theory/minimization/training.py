@@ -17,6 +17,8 @@ from rhobust.threat.ball import dual_exponent, norm
 STEPS, WARM_STEPS, STARTS = 500, 150, 3
 #: Adam's first step, as a share of each bound. It then falls to 0 along a cosine.
 LEARNING_RATE = 0.04
+#: The weight of the newest gradient in Adam's first and second moments: 1 − β₁ and 1 − β₂.
+MEAN_RATE, SQUARE_RATE = 0.1, 0.01
 #: Each step sees at most this many rows.
 BATCH = 512
 #: Frank-Wolfe steps of the attack, in training and for the reported lower bound.
@@ -24,7 +26,7 @@ TRAINING_ATTACK, FINAL_ATTACK = 3, 20
 #: How many constant functions are tried besides.
 CONSTANTS = 41
 #: Λ, W, B and the widths that stand for networks without bounds, in units of the data's extent.
-ROOMY = (40.0, 4.0, 40.0, (64,))
+UNBOUNDED = (40.0, 4.0, 40.0, (64,))
 
 
 def _projected(rows: Array, limit: float, q: float) -> Array:
@@ -44,7 +46,7 @@ class Trainer:
     def __init__(
         self, loss: Loss, hypotheses: Networks, points: Discrete, radius: float, supremum: bool
     ) -> None:
-        self.loss, self.points, self.reach, self.p = loss, points, radius * supremum, hypotheses.p
+        self.loss, self.points, self.loss_radius, self.p = loss, points, radius * supremum, hypotheses.p
         self.random = np.random.default_rng(0)
         if isinstance(hypotheses, BoundedNetworks):
             output, weight, bias, hidden = (
@@ -55,7 +57,7 @@ class Trainer:
             )
             self.largest = math.inf
         else:
-            output, weight, bias, hidden = ROOMY
+            output, weight, bias, hidden = UNBOUNDED
             weight, self.largest = weight / float(norm(points.X, self.p).max() + radius), hypotheses.bias
         widths = (points.X.shape[1], *hidden)
         #: The shape, the bound and the norm of each weight, each bias and the output.
@@ -100,8 +102,8 @@ class Trainer:
             rate = LEARNING_RATE * (1 + math.cos(math.pi * step / STEPS))
             for at, gradient in enumerate(self._gradients(self.network(parameters), loss)):
                 # One second moment for a whole part, since a projection is only right for an unskewed step.
-                means[at] += 0.1 * (gradient - means[at])
-                squares[at] += max(0.01, 1 / (step + 1)) * (np.mean(gradient**2) - squares[at])
+                means[at] += MEAN_RATE * (gradient - means[at])
+                squares[at] += max(SQUARE_RATE, 1 / (step + 1)) * (np.mean(gradient**2) - squares[at])
                 moved = parameters[at] - rate * sizes[at] * means[at] / (math.sqrt(squares[at]) + 1e-300)
                 parameters[at] = _projected(moved, *self.parts[at][1:])
         return parameters
@@ -110,10 +112,10 @@ class Trainer:
         X, y, weights = self.points.X, self.points.y, self.points.weights
         if len(y) > BATCH:
             (X, y), weights = self.points.sample(BATCH, self.random), np.full(BATCH, 1 / BATCH)
-        if self.reach:
+        if self.loss_radius:
             ways = (-y,) if loss.outline.non_increasing else (-y, y)
             ends = np.array(
-                [network.pushed(X, way, self.reach, TRAINING_ATTACK, self.random) for way in ways]
+                [network.attack(X, way, self.loss_radius, TRAINING_ATTACK, self.random) for way in ways]
             )
             X = ends[np.argmax([loss(y * network.scores(end)) for end in ends], axis=0), np.arange(len(y))]
         layers = network.activations(X)
@@ -145,7 +147,7 @@ def network_errors(network: Network, points: Discrete, radius: float) -> tuple[F
     """The adversarial risk from above, by bounds, and from below, by an attack."""
     lo, hi = network.bounds(points.X, radius)
     attacked = network.scores(
-        network.pushed(points.X, -points.y, radius, FINAL_ATTACK, np.random.default_rng(0))
+        network.attack(points.X, -points.y, radius, FINAL_ATTACK, np.random.default_rng(0))
     )
     unproved, broken = np.where(points.y > 0, lo, -hi) <= 0, points.y * attacked <= 0
     return points.masses.share(unproved), points.masses.share(broken)

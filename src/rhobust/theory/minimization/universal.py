@@ -49,7 +49,7 @@ def network_findings(
     apart = len(etas) == 1 or (
         not bounded and (are_apart(points, radius, hypotheses.p) if finite else not high)
     )
-    if not (apart and (finite or distribution.corners)):
+    if not (apart and (finite or distribution.hull_vertices)):
         if not bounded:
             return Findings((low, high), float(high), reason)
         return _trained_findings(land, hypotheses, distribution, points, low, reason)

@@ -93,7 +93,7 @@ def best_adversarial_risk(plane: Plane) -> BestRisk:
         low, high = best.low[0], best.high[0]
         leaves = leaves[leaves.least < high]
         widths = relative_widths(plane, leaves.cells)
-        blur = 0 if plane.pieces.sharp else (high - low) * 3 // 2
+        blur = 0 if plane.pieces.atomic else (high - low) * 3 // 2
         rows, parts = budget.chosen(
             (leaves.least < high - blur) & widths.any(axis=1), leaves.least + leaves.high
         )
@@ -104,4 +104,4 @@ def best_adversarial_risk(plane: Plane) -> BestRisk:
     total, missing = plane.pieces.masses.total, plane.pieces.left_out
     least = Fraction(min(leaves.least, default=high), total) * (1 - missing)
     most = Fraction(high, total) * (1 - missing) + missing
-    return BestRisk(least, most, (high if plane.pieces.sharp else (low + high) / 2) / total, best.place[0])
+    return BestRisk(least, most, (high if plane.pieces.atomic else (low + high) / 2) / total, best.place[0])

@@ -154,6 +154,6 @@ class Plane:
     @cached_property
     def hopeless(self) -> Array:
         """The points that no model gets right. Where the best margin is exactly 0, bounds alone never show it."""
-        if isinstance(self.pieces, Boxes) and self.pieces.sharp:
+        if isinstance(self.pieces, Boxes) and self.pieces.atomic:
             return hopeless(self.hypotheses, self.pieces.centres, self.pieces.y, self.radius)
         return np.zeros(len(self.pieces.y), dtype=bool)

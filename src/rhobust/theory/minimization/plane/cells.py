@@ -17,7 +17,10 @@ CELL_OVERHEAD = 40
 FEWEST_CELLS = 600
 #: One round splits at most this share of the cells that the search may bound, the most promising first.
 ROUND_SHARE = 1 / 100
+#: Enough rounds to halve each of the three coordinates down to ``FINEST``.
 MOST_ROUNDS = 160
+#: Below this many cells times pieces a round's cost is all overhead, so cells are quartered and not halved.
+SMALL_ROUND = 1000
 #: No range is split below this share of its coordinate's whole range.
 FINEST = 1e-14
 #: Cells are bounded in chunks of about this many cells times pieces, which stay in the processor's cache.
@@ -84,7 +87,7 @@ class Budget:
         """The rows to split now, those of least ``promise`` first, and into how many parts; none if all is spent."""
         rows = np.flatnonzero(wanted & (not self.spent))
         rows = rows[np.argsort(promise[rows], kind="stable")[: self.per_round]]
-        parts = 4 if len(rows) * self.points < 1000 else 2  # few cells cost no less than a few more
+        parts = 4 if len(rows) * self.points < SMALL_ROUND else 2
         self.cells, self.rounds = self.cells - parts * len(rows), self.rounds - 1
         return rows, parts
 

@@ -85,8 +85,8 @@ class Flat:
 def search_plane(
     loss: Loss, plane: Plane, supremum: bool, best: BestRisk | None = None, figures: bool = True
 ) -> Search:
-    roomy = plane.hypotheses.holding(0, plane.pieces.extent(plane.hypotheses.p))
-    return Search(plane, Landscape(loss, roomy, plane.radius, supremum), best, figures)
+    widened = plane.hypotheses.holding(0, plane.pieces.extent(plane.hypotheses.p))
+    return Search(plane, Landscape(loss, widened, plane.radius, supremum), best, figures)
 
 
 def planar_findings(
@@ -99,7 +99,7 @@ def planar_findings(
         search = search_plane(loss, fine, supremum, best)
     place, surrogate_risk = search.worst_minimizer()
     low, high = (mass[0] for mass in fine.errors(fine.projection(np.stack([place, place], axis=1)[None])))
-    worst = (high if fine.pieces.sharp else (low + high) / 2) / fine.pieces.masses.total
+    worst = (high if fine.pieces.atomic else (low + high) / 2) / fine.pieces.masses.total
     model, in_plane = flat.model(hypotheses, place), len(flat.basis) == 2
     return Findings(
         (best.low, best.high),
@@ -129,7 +129,7 @@ def _reason(search: Search, best: BestRisk) -> str:
     if not search.budget.spent:
         cause = (
             "the risks tie or differ by less than rounding"
-            if pieces.sharp
+            if pieces.atomic
             else "on a continuous distribution bounds cannot prove two risks equal"
         )
     return f"Every minimiser's excess adversarial risk is proved to be at most {excess:.3g}, but {cause}."

@@ -21,8 +21,10 @@ SHARE_OF_BLUR = 0.05
 TIE = 1e-13
 #: An exact tie is looked for only between risks within this share of each other.
 NEAR_TIE = 1e-9
+#: In every so many rounds, cells of good and bad models are cut along their widest side and not their steepest.
+WIDEST_EVERY = 3
 #: The first step of the local search that places a minimum on a continuous distribution.
-POLISH_REACH = 0.01
+POLISH_STEP = 0.01
 
 
 @dataclass(frozen=True)
@@ -91,7 +93,7 @@ class Search:
             (tied.estimates, -(tied.centre_error_high / self.plane.pieces.masses.total).astype(float))
         )[0]
         place, risk = tied.cells[worst].mean(axis=1), float(tied.estimates[worst])
-        return (place, risk) if self.plane.pieces.sharp else self._polished(place, risk)
+        return (place, risk) if self.plane.pieces.atomic else self._polished(place, risk)
 
     def _polished(self, place: Array, risk: float) -> tuple[Array, float]:
         """The middle of the bounds is a quadrature rule, which places a minimum far better than the bounds do."""
@@ -108,8 +110,8 @@ class Search:
             at = self.plane.projection(np.repeat(moved(step)[None, :, None], 2, axis=2))
             return float(self.surrogate.losses(at, False).value.middle[0] @ self.weights)
 
-        simplex = POLISH_REACH * np.eye(free.sum() + 1, free.sum(), -1)
-        options = {"initial_simplex": simplex, "xatol": POLISH_REACH / 1000, "fatol": np.inf}
+        simplex = POLISH_STEP * np.eye(free.sum() + 1, free.sum(), -1)
+        options = {"initial_simplex": simplex, "xatol": POLISH_STEP / 1000, "fatol": np.inf}
         found = minimize(estimate, simplex[0], method="Nelder-Mead", options=options)
         return (moved(found.x), float(found.fun)) if found.fun < risk * (1 - TIE) else (place, risk)
 
@@ -176,7 +178,7 @@ class Search:
         change = (
             np.maximum(-leaves.slope_low, leaves.slope_high) * np.ptp(leaves.cells, axis=2) * (widths > 0)
         )
-        by_risk = loose & change.any(axis=1) & ~(mixed & (self.budget.rounds % 3 == 0))
+        by_risk = loose & change.any(axis=1) & ~(mixed & (self.budget.rounds % WIDEST_EVERY == 0))
         worth = np.where(by_risk[:, None], change, widths)
         children = split(leaves.cells[rows], worth[rows], parts)
         self.leaves = self._pruned([leaves.without(rows)], children)
@@ -185,7 +187,7 @@ class Search:
     def _mixed(self, undecided: bool) -> Array:
         """The cells that may hold a worse minimiser than any found or, while that matters, good and bad ones."""
         leaves = self.leaves
-        blur = 0 if self.plane.pieces.sharp else (leaves.centre_error_high - leaves.centre_error_low) * 2
+        blur = 0 if self.plane.pieces.atomic else (leaves.centre_error_high - leaves.centre_error_low) * 2
         uneven = leaves.error_high - leaves.error_low > blur
         return uneven & (undecided | (leaves.error_high > leaves.centre_error_high[leaves.tied].max()))
 
