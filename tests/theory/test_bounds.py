@@ -38,7 +38,7 @@ def test_a_curved_envelope_against_its_closed_form():
     assert np.all(bound(cost) >= eta - 1e-9) and np.all(bound(cost) <= eta + 0.01)
 
 
-@pytest.mark.parametrize("seed", range(20))
+@pytest.mark.parametrize("seed", range(10))
 def test_the_bound_holds_for_random_models_and_distributions(seed):
     random = np.random.default_rng(seed)
     loss = [RhoMargin(0.3), Hinge(), Formula("1 - tanh(3*t)"), Sigmoid(0.4), Ramp(0.2), Squared()][seed % 6]

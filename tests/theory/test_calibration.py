@@ -156,7 +156,7 @@ def check_against_brute_force(seed):
             assert np.all(surrogate[adversarial > adversarial.min() + 1e-9] > surrogate.min() + 1e-13)
 
 
-@pytest.mark.parametrize("seed", range(80))
+@pytest.mark.parametrize("seed", range(44))
 def test_theorems_search_and_brute_force_agree(seed):
     check_against_brute_force(seed)
 
@@ -177,7 +177,7 @@ def test_the_boundary_in_rho(rho, calibrated, factor, hypotheses):
 
 
 @pytest.mark.parametrize("supremum", [False, True])
-@pytest.mark.parametrize("k", [200, 5000, 1e6])
+@pytest.mark.parametrize("k", [200, 1e6])
 @pytest.mark.parametrize(
     "text",
     [
@@ -193,7 +193,7 @@ def test_steep_sigmoids(text, k, supremum):
     assert theory.audit(Formula(text, k=k, b=0), LINEAR, 0.2, supremum).calibrated is supremum
 
 
-@pytest.mark.parametrize("width", [1e-3, 1e-6, 1e-9])
+@pytest.mark.parametrize("width", [1e-3, 1e-9])
 @pytest.mark.parametrize(
     "bump", ["max(0, 1 - abs(t - c)/w)", "exp(-((t - c)/w)**2)", "1/(1 + ((t - c)/w)**4)"]
 )

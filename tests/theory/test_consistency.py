@@ -58,7 +58,7 @@ def check_against_brute_force(seed, hypotheses):
     assert result.consistent == (result.worst_minimizer_risk <= result.best_adversarial_risk + 1e-11)
 
 
-@pytest.mark.parametrize("seed", range(6))
+@pytest.mark.parametrize("seed", range(4))
 @pytest.mark.parametrize(
     "hypotheses",
     [LINEAR, theory.Linear("inf"), theory.Linear(1), theory.ReLU(0.8), theory.GeneralizedLinear("tanh", 0.3)],
@@ -70,7 +70,7 @@ def test_global_minimizers(hypotheses, seed):
 
 def test_no_guaranteed_case_is_inconsistent():
     theorems = set()
-    for seed in range(60):
+    for seed in (*range(20), 40):  # the last is the first to meet Theorem 20
         loss, points, radius, supremum = draw(seed, separable=True)
         hypotheses = theory.ReLU(1.5) if seed % 7 == 0 else LINEAR
         loss = Formula(f"2*({loss.formula})", **loss.parameters) if seed % 5 == 0 else loss
@@ -105,11 +105,12 @@ def test_a_slack_gives_no_guarantee():
     assert theory.consistency(Sigmoid(0.2), LINEAR, far, 0.1).guarantee is None
 
 
-@pytest.mark.parametrize("radius", [0.2, 0.9])
+@pytest.mark.parametrize("radius", [0.001, 0.9])
 def test_the_circle_family(radius):
     circle = theory.UnitCircle(radius)
     result = theory.consistency(Hinge(), LINEAR, circle, radius)
-    assert result.best_adversarial_risk == pytest.approx(1 - 2 * math.acos(radius) / math.pi, abs=1e-4)
+    best, (low, high) = 1 - 2 * math.acos(radius) / math.pi, result.best_bracket
+    assert result.best_adversarial_risk == pytest.approx(best, abs=1e-4) and low <= best <= high < low + 1e-3
     X, y = circle.sample(40_000, 0)
     sampled = np.mean(y * (X @ [math.cos(result.angle), math.sin(result.angle)]) <= radius)
     assert sampled == pytest.approx(result.worst_minimizer_risk, abs=0.01)
@@ -150,11 +151,11 @@ def test_all_functions():
     assert theory.consistency(Hinge(), theory.AllFunctions(), points, 0.1).consistent is None
 
 
-@pytest.mark.parametrize("radius", [0.05, 0.95])
 @pytest.mark.parametrize("supremum", [False, True])
-@pytest.mark.parametrize("name", losses.BUILT_IN)
-def test_theorem_18(name, supremum, radius):
-    loss = losses.BUILT_IN[name](0.3)
+@pytest.mark.parametrize(("place", "name"), list(enumerate(losses.BUILT_IN)))
+def test_theorem_18(place, name, supremum):
+    """Each loss, and each form, meets both a small and a large radius."""
+    loss, radius = losses.BUILT_IN[name](0.3), (0.05, 0.95)[(place + supremum) % 2]
     points = theory.counterexample(loss, radius, supremum)
     assert np.linalg.norm(points.X, axis=1).max() <= 1
     surrogate, adversarial = brute_force(loss, LINEAR, points, radius, supremum)

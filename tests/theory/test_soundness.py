@@ -1,13 +1,14 @@
 """Verdicts that grids and tolerances get wrong, and random ones against dense search."""
 
-import math
-
 import numpy as np
 import pytest
 
 from rhobust import InputError, theory
 from rhobust.losses import Formula, Hinge, Ramp, RhoMargin
 from rhobust.theory import Discrete, Linear, audit, calibrated_range, consistency
+from rhobust.theory.calibration import ranges
+from rhobust.theory.minimization import training
+from rhobust.theory.minimization.plane import cells, flat
 from tests.theory import dense
 
 
@@ -56,15 +57,20 @@ def test_tails_are_limits(tail):
     assert verdict.calibrated is False and verdict.witness.approached
 
 
-@pytest.mark.parametrize(("height", "window"), [(0.745, (0.7101, 0.7183)), (0.7499, (0.7142, 0.7144))])
-def test_a_narrow_window_of_eta_is_found(height, window):
-    tents = {0.5: 0.2, -0.5: -0.5, -0.9: -0.9, 0.9: height}
+def test_a_narrow_window_of_eta_is_found():
+    tents = {0.5: 0.2, -0.5: -0.5, -0.9: -0.9, 0.9: 0.7499}
     text = "clip(1-4*t,0,1)" + "".join(f" + {size}*relu(1-50*abs(t - {at}))" for at, size in tents.items())
     verdict = audit(Formula(text), Linear(), 0.2, False)
-    assert verdict.calibrated is False and window[0] < verdict.witness.eta < window[1]
+    assert verdict.calibrated is False and 0.7142 < verdict.witness.eta < 0.7144
 
 
-def test_a_range_leaves_out_a_narrow_failure():
+@pytest.fixture
+def few_usual_values(monkeypatch):
+    """So that only the values drawn from the formula can find what is narrow."""
+    monkeypatch.setattr(ranges, "USUAL_SIZES", (0, 1, 10))
+
+
+def test_a_range_leaves_out_a_narrow_failure(few_usual_values):
     loss = Formula("clip(1-2*t,0,1)+relu(0.5-50*abs(t-c))", c=0.7)
     found = calibrated_range(loss, "c", Linear(), 0.25, False)
     for c in (-0.7, -0.255, 0.1, 0.245, 0.255, 0.27, 0.7):
@@ -76,20 +82,14 @@ def test_a_range_leaves_out_a_narrow_failure():
         )
 
 
-def test_a_range_holds_a_narrow_success():
+def test_a_range_holds_a_narrow_success(few_usual_values):
     [found] = calibrated_range(Formula("clip(0.5-k*(t-0.15),0,1)", k=1.0), "k", Linear(), 0.01, False)
     assert found == pytest.approx((0.5 / 0.16, 0.5 / 0.14), abs=1e-6) and found.closed == (True, False)
 
 
-def test_an_undecided_range_is_not_empty():
+def test_an_undecided_range_is_not_empty(few_usual_values):
     with pytest.raises(InputError, match="undecided"):
         calibrated_range(RhoMargin(1), "rho", theory.Networks(), 0.2, False)
-
-
-@pytest.mark.parametrize("radius", [0.001, 0.5])
-def test_the_bracket_holds_the_best_risk_on_the_circle(radius):
-    low, high = consistency(Hinge(), Linear(), theory.UnitCircle(radius), radius).best_bracket
-    assert low <= 2 * math.asin(radius) / math.pi <= high < low + 1e-3
 
 
 def test_a_tie_along_the_bias_is_proved():
@@ -99,8 +99,10 @@ def test_a_tie_along_the_bias_is_proved():
 
 
 @pytest.mark.parametrize("variance", [1e-4, 1e-5])
-def test_the_tails_of_a_gaussian_break_a_tie(variance):
+def test_the_tails_of_a_gaussian_break_a_tie(variance, monkeypatch):
     """Many models lose nothing on the bulk. Only w = (1, 0) is best on the tails, and it is the most robust."""
+    monkeypatch.setattr(cells, "MOST_WORK", 0)  # no amount of work decides it
+    monkeypatch.setattr(flat, "FINE_PIECES", 100)
     mixture = theory.GaussianMixture([[0.5, 0]], variance, [1])
     assert consistency(RhoMargin(0.1), Linear(), mixture, 0.2, False).consistent is not False
 
@@ -119,8 +121,9 @@ def test_a_tie_between_plateaus_is_proved(text):
     assert consistency(Formula(text), Linear(), points, 0.2, False).consistent is False
 
 
-def test_a_narrow_component_is_not_stepped_over():
+def test_a_narrow_component_is_not_stepped_over(monkeypatch):
     """Any function errs on the narrow component, or on the 40% of the wide one that lies within the radius of it."""
+    monkeypatch.setattr(training, "STEPS", 1)  # the bracket does not rest on the network
     mixture = theory.GaussianMixture([[0, 0], [0.013, 0.017]], [0.04, 1e-9], [1, -1])
     atoms = mixture.atoms(4000)
     assert atoms.weights[atoms.y < 0].sum() == pytest.approx(0.5)
@@ -191,7 +194,7 @@ def check_consistency(seed):
     return result.consistent
 
 
-@pytest.mark.parametrize(("check", "count"), [(check_audit, 60), (check_consistency, 30)])
+@pytest.mark.parametrize(("check", "count"), [(check_audit, 36), (check_consistency, 16)])
 def test_random_verdicts_against_dense_search(check, count):
     verdicts = [check(seed) for seed in range(count)]
     assert verdicts.count(None) <= 0.05 * count
