@@ -15,15 +15,21 @@ from rhobust._utils.labels import label_vector
 from rhobust._utils.parameters import Parameters
 from rhobust.losses.intervals import Bounds
 from rhobust.theory.hypotheses import Hypotheses
-from rhobust.theory.pieces import Boxes, Masses, Pieces, Slices
+from rhobust.theory.pieces import TAIL_DEVIATIONS, Boxes, Masses, Pieces, Slices
 from rhobust.threat.ball import norm
 
 Seed = int | np.random.Generator | None
 
+#: The points of the quadrature rule for figures that need no proof.
+QUADRATURE = 4000
 #: Monte Carlo draws this many samples at a time, and merges those in one square of this side.
 BATCH, MERGED_SIDE = 500_000, 2.0**-13
-#: Gaussians are followed out to so many standard deviations. The 1e-15 of mass beyond widens every bracket.
-FARTHEST_DEVIATION = 8.0
+#: The quadrature grid of a mixture covers this many standard deviations, which leaves out 1e-6 of its mass.
+GRID_DEVIATIONS = 5
+#: A Gaussian is cut finely up to this many standard deviations, beyond which 1e-15 of its mass lies.
+BULK_DEVIATIONS = 8.0
+#: Its tails are cut here. They weigh next to nothing, yet they decide where the loss is 0 or level on the bulk.
+TAIL_CUTS = (TAIL_DEVIATIONS, 24.0, 16.0, 12.0, 10.0, 9.0)
 
 
 class Distribution:
@@ -38,7 +44,7 @@ class Distribution:
         return None
 
     @property
-    def corners(self) -> "Discrete | None":
+    def hull_vertices(self) -> "Discrete | None":
         """Points whose convex hull, label by label, is its support; None unless x decides the label."""
         return None
 
@@ -151,7 +157,7 @@ class _Curves(Distribution, Parameters):
 
     radius: float
     #: 1 for curves that bend no more than the unit circle, and 0 for straight ones.
-    _bend: float
+    _curvature: float
 
     def __init__(self, radius: float) -> None:
         if not (isinstance(radius, Real) and 0 < radius < 1):
@@ -162,7 +168,7 @@ class _Curves(Distribution, Parameters):
         """The mass and the η of each curve."""
         raise NotImplementedError
 
-    def _points(self, piece: Array, along: Array) -> Array:
+    def _points(self, curve: Array, along: Array) -> Array:
         """The points at the shares ``along`` of the given curves."""
         raise NotImplementedError
 
@@ -176,7 +182,7 @@ class _Curves(Distribution, Parameters):
             steps = math.ceil(count * mass) + 1
             ends = self._points(np.full(steps + 1, curve), np.linspace(0, 1, steps + 1))
             chords = np.diff(ends, axis=0)
-            half_widths = abs(chords) / 2 + self._bend * np.square(chords).sum(axis=1, keepdims=True)
+            half_widths = abs(chords) / 2 + self._curvature * np.square(chords).sum(axis=1, keepdims=True)
             parts += [
                 (
                     np.full(steps, y),
@@ -191,16 +197,16 @@ class _Curves(Distribution, Parameters):
 
     def sample(self, n: int, random_state: Seed = None) -> tuple[Array, Array]:
         random, (masses, etas) = np.random.default_rng(random_state), self._curves()
-        piece = random.choice(len(masses), n, p=masses)
-        return self._points(piece, random.random(n)), np.where(random.random(n) < etas[piece], 1, -1)
+        curve = random.choice(len(masses), n, p=masses)
+        return self._points(curve, random.random(n)), np.where(random.random(n) < etas[curve], 1, -1)
 
 
 @lru_cache(maxsize=8)
 def _trapezoid(kind: type[_Curves], radius: float, count: int) -> Discrete:
     curves, parts = kind(radius), []
-    for piece, (mass, eta) in enumerate(zip(*curves._curves(), strict=True)):
+    for curve, (mass, eta) in enumerate(zip(*curves._curves(), strict=True)):
         along = np.linspace(0, 1, 2 * math.ceil(count * mass / 2) + 3)
-        X = curves._points(np.full(len(along), piece), along)
+        X = curves._points(np.full(len(along), curve), along)
         weights = np.where(along % 1, 1, 0.5) * mass / (len(along) - 1)
         parts += [
             (X, np.full(len(X), y), weights * chance) for y, chance in ((1, eta), (-1, 1 - eta)) if chance
@@ -212,7 +218,7 @@ class UnitCircle(_Curves):
     """x uniform on the unit circle. With σ = 2·arccos(radius), η is 1 on the angles (0, σ), ¼ on (σ, π), 0 on
     (π, σ + π) and 1 on (σ + π, 2π). The best linear model has adversarial risk 1 − σ/π, at the angle σ/2."""
 
-    _bend = 1.0
+    _curvature = 1.0
 
     @property
     def _edges(self) -> Array:
@@ -222,8 +228,8 @@ class UnitCircle(_Curves):
     def _curves(self) -> tuple[Array, Array]:
         return np.diff(self._edges) / (2 * math.pi), np.array([1, 0.25, 0, 1])
 
-    def _points(self, piece: Array, along: Array) -> Array:
-        angles = self._edges[piece] + along * np.diff(self._edges)[piece]
+    def _points(self, curve: Array, along: Array) -> Array:
+        angles = self._edges[curve] + along * np.diff(self._edges)[curve]
         return np.column_stack([np.cos(angles), np.sin(angles)])
 
 
@@ -231,10 +237,10 @@ class Segments(_Curves):
     """With equal chance, y·x is (γ̂, z) for y = ±1, with z uniform on [0, √(1 − γ̂²)]. w = (1, 0) has
     adversarial risk 0."""
 
-    _bend = 0.0
+    _curvature = 0.0
 
     @property
-    def corners(self) -> Discrete:
+    def hull_vertices(self) -> Discrete:
         return Discrete(self._points(np.array([0, 0, 1, 1]), np.array([0.0, 1, 0, 1])), [1, 1, -1, -1])
 
     @property
@@ -245,9 +251,9 @@ class Segments(_Curves):
     def _curves(self) -> tuple[Array, Array]:
         return np.array([0.5, 0.5]), np.array([1.0, 0.0])
 
-    def _points(self, piece: Array, along: Array) -> Array:
+    def _points(self, curve: Array, along: Array) -> Array:
         heights = along * math.sqrt(1 - self.offset**2)
-        return (1 - 2 * piece)[:, None] * np.column_stack([np.full(len(along), self.offset), heights])
+        return (1 - 2 * curve)[:, None] * np.column_stack([np.full(len(along), self.offset), heights])
 
 
 class GaussianMixture(Distribution, Parameters):
@@ -276,27 +282,32 @@ class GaussianMixture(Distribution, Parameters):
 
     def atoms(self, count: int) -> Discrete:
         """One grid for all components, so that both labels can meet at a point."""
-        reach = 5 * np.linalg.norm(self._factors, axis=2)
-        low, high = (self._centres.X - reach).min(axis=0), (self._centres.X + reach).max(axis=0)
+        half_widths = GRID_DEVIATIONS * np.linalg.norm(self._factors, axis=2)
+        low, high = (self._centres.X - half_widths).min(axis=0), (self._centres.X + half_widths).max(axis=0)
         box = list(zip(low, high, strict=True))
-        return Density(self._density(1), self._density(-1), box, max(8, math.isqrt(count))).atoms(count)
+        return Density(self._grid_masses(1), self._grid_masses(-1), box, max(8, math.isqrt(count))).atoms(
+            count
+        )
 
-    def _density(self, label: int) -> Callable[[Array], Array]:
-        def density(X: Array) -> Array:
+    def _grid_masses(self, label: int) -> Callable[[Array], Array]:
+        """Each component keeps its weight, even one that is narrower than the grid's cells."""
+        from scipy.special import softmax
+
+        def masses(X: Array) -> Array:
             whitened = np.linalg.solve(self._factors, X.T - self._centres.X[:, :, None])
-            heights = self._centres.weights * (self._centres.y == label) / np.linalg.det(self._factors)
-            return heights @ np.exp(-np.square(whitened).sum(axis=1) / 2)
+            shares = softmax(-np.square(whitened).sum(axis=1) / 2, axis=1)
+            return (self._centres.weights * (self._centres.y == label)) @ shares
 
-        return density
+        return masses
 
     def pieces(self, count: int) -> Slices:
         from scipy.special import ndtr, ndtri
 
         held = np.flatnonzero(self._centres.weights)
         # Cuts at the quantiles of a Gaussian twice as wide keep both the masses and the widths small.
-        cuts = 2 * ndtri(
-            np.linspace(ndtr(-FARTHEST_DEVIATION / 2), 0.5, max(count // len(held) // 2, 50) + 1)
-        )
+        steps = max(count // len(held) // 2, 50)
+        bulk = 2 * ndtri(np.linspace(ndtr(-BULK_DEVIATIONS / 2), 0.5, steps + 1))
+        cuts = np.append(np.negative(TAIL_CUTS), bulk)
         half = np.diff(ndtr(cuts))
         edges, masses = np.append(cuts, -cuts[-2::-1]), np.append(half, half[::-1])
         component = np.repeat(held, len(masses))

@@ -16,6 +16,8 @@ from rhobust.threat.ball import norm
 FEW_WEIGHTS = 200
 #: Whole numbers are added in digits of this many bits, which a float product keeps exact for 2²⁸ rows.
 DIGIT_BITS = 24
+#: The slices of a Gaussian end at this many standard deviations. Less than this mass lies beyond.
+TAIL_DEVIATIONS, TAIL_MASS = 40.0, Fraction(1, 10**349)
 
 #: Bounds on each coordinate of a vector.
 Vector = tuple[Bounds, Bounds]
@@ -53,16 +55,16 @@ class Pieces:
     weights: Array
 
     @property
-    def left_out(self) -> float:
-        """The probability that no piece holds."""
-        return 0.0
+    def left_out(self) -> Fraction:
+        """A bound on the probability that no piece holds."""
+        return Fraction(0)
 
     @cached_property
     def masses(self) -> Masses:
         return Masses(self.weights)
 
     @property
-    def sharp(self) -> bool:
+    def atomic(self) -> bool:
         """Whether each piece is one point."""
         return False
 
@@ -91,12 +93,12 @@ class Boxes(Pieces):
     half_widths: Array
 
     @cached_property
-    def sharp(self) -> bool:
+    def atomic(self) -> bool:
         return not self.half_widths.any()
 
     @cached_property
     def _coordinates(self) -> Vector:
-        if self.sharp:
+        if self.atomic:
             return _columns(self.centres)
         first, second = (
             Bounds(centre - half - ROUNDING, centre + half + ROUNDING)
@@ -121,8 +123,8 @@ class Slices(Pieces):
     z: Bounds
 
     @property
-    def left_out(self) -> float:
-        return math.erfc(self.z.size.max() / math.sqrt(2))
+    def left_out(self) -> Fraction:
+        return TAIL_MASS
 
     def extent(self, p: float) -> float:
         return float(norm(abs(self.means) + self.z.size.max() * norm(self.factors, 2), p).max())
@@ -135,10 +137,10 @@ class Slices(Pieces):
         fastest = ((turning[0] ** 2 + turning[1] ** 2) ** 0.5).high
         growth = Bounds(np.maximum(growth.low, -fastest), np.minimum(growth.high, fastest))
         s, speed = (
-            self._spread(_dot(vector, _columns(self.means))) + self._spread(size) * self.z
+            self._by_piece(_dot(vector, _columns(self.means))) + self._by_piece(size) * self.z
             for vector, size in ((w, deviation), (velocity, growth))
         )
         return s, speed
 
-    def _spread(self, by_component: Bounds) -> Bounds:
+    def _by_piece(self, by_component: Bounds) -> Bounds:
         return Bounds(by_component.low[:, self.component], by_component.high[:, self.component])

@@ -1,8 +1,9 @@
 """Bounds on a form over an interval of t, held as logarithms so that nothing overflows or underflows."""
 
 import math
+from collections.abc import Iterable
 from fractions import Fraction
-from functools import lru_cache
+from functools import lru_cache, reduce
 from typing import TYPE_CHECKING, NamedTuple
 
 from rhobust.losses.exact.forms import (
@@ -106,13 +107,13 @@ def _sum(parts: list[Range]) -> Range:
         return parts[0]
     most = {sign: _log_sum([part.high for part in parts if part.sign != -sign]) for sign in (1, -1)}
     least = {sign: _log_sum([part.low for part in parts if part.sign == sign]) for sign in (1, -1)}
-    reach = {sign: _log_difference(most[sign], least[-sign], 1) for sign in (1, -1)}
+    largest = {sign: _log_difference(most[sign], least[-sign], 1) for sign in (1, -1)}
     for sign in (1, -1):
         if most[-sign] == -INF:
             return _padded(sign, least[sign], most[sign], any(part.strict for part in parts), 3)
         if (lead := _log_difference(least[sign], most[-sign], -1)) > -INF:
-            return _padded(sign, lead, reach[sign], True, 3)
-    return _padded(0, -INF, max(reach.values()), False, 3)
+            return _padded(sign, lead, largest[sign], True, 3)
+    return _padded(0, -INF, max(largest.values()), False, 3)
 
 
 #: A product: its constant factor, and the power of each atom as a float and as 0 (even), 1 (odd) or 2 (neither).
@@ -253,8 +254,8 @@ def _atom_range(atom: Atom, box: Box) -> Range:
     if greatest - least > 2:
         return between(-1, 1)
     middle = (math.sin if atom.kind is Kind.SIN else math.cos)((least + greatest) / 2)
-    reach = (greatest - least) / 2 + ROUNDING * (1 + abs(least))
-    return between(max(middle - reach, -1), min(middle + reach, 1))
+    half_width = (greatest - least) / 2 + ROUNDING * (1 + abs(least))
+    return between(max(middle - half_width, -1), min(middle + half_width, 1))
 
 
 def _range(form: Form, box: Box) -> Range:
@@ -311,6 +312,16 @@ def sign(form: Form) -> int:
     if not inside.terms or any(atom.kind is Kind.SUM and not sign(atom.argument) for atom, _ in outside):
         return 0
     raise Unsettled(f"two values agree to {DIGITS[-1]} digits and could not be proved equal")
+
+
+def maximum(values: Iterable[Form]) -> Form:
+    """The greatest of some forms without t."""
+    return reduce(lambda a, b: b if sign(b - a) > 0 else a, values)
+
+
+def minimum(values: Iterable[Form]) -> Form:
+    """The least of some forms without t."""
+    return reduce(lambda a, b: b if sign(b - a) < 0 else a, values)
 
 
 def to_float(form: Form) -> float:

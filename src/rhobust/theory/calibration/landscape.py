@@ -5,16 +5,15 @@ from fractions import Fraction
 from functools import cached_property, reduce
 from typing import NamedTuple
 
-from rhobust._utils.errors import InputError
 from rhobust.losses import Loss
 from rhobust.losses.exact.curve import Curve, Dip, curve, peaks, value
-from rhobust.losses.exact.enclosure import fractions_around, sign
+from rhobust.losses.exact.enclosure import fractions_around, maximum, sign
 from rhobust.losses.exact.forms import Form, exact, total
 from rhobust.losses.exact.signs import Point
 from rhobust.losses.expression import Expr, call, composed, const
 from rhobust.losses.outline import FAR
 from rhobust.theory.arcs import Arc, Section, Side, Span, section
-from rhobust.theory.hypotheses import Hypotheses
+from rhobust.theory.hypotheses import Hypotheses, check_question
 
 HALF = Fraction(1, 2)
 
@@ -28,18 +27,6 @@ class Model(NamedTuple):
     @property
     def side(self) -> Side:
         return self.arc.side_at(Fraction(max(-FAR, min(self.t, FAR))))
-
-
-def check_question(loss: Loss, hypotheses: Hypotheses, radius: float) -> None:
-    """Refuse what is not a question of the theory."""
-    if not isinstance(loss, Loss):
-        raise InputError(
-            f"loss must come from rhobust.losses, such as Hinge() or Formula(...), not {loss!r}."
-        )
-    if not isinstance(hypotheses, Hypotheses):
-        raise InputError(f"hypotheses must come from rhobust.theory, such as Linear(), not {hypotheses!r}.")
-    hypotheses.check(radius)
-    loss.check(min(float(hypotheses.reach(radius)), FAR))
 
 
 class Landscape:
@@ -56,6 +43,11 @@ class Landscape:
     @cached_property
     def non_increasing(self) -> bool:
         return self.phi.never(1)
+
+    @property
+    def robust_sides(self) -> tuple[Side, ...]:
+        """Those that need a proof of their own. In a symmetric set one mirrors the other."""
+        return (Side.POSITIVE,) if self.hypotheses.is_symmetric else (Side.POSITIVE, Side.NEGATIVE)
 
     def arcs(self, x_norm: Fraction) -> list[Arc]:
         return self.hypotheses.arcs(x_norm, self.radius, self.supremum)
@@ -105,7 +97,7 @@ class Landscape:
         if not isinstance(t, Fraction):
             return self.risk_along(arc, (Fraction(0), t) if t > 0 else (t, Fraction(0)), eta).at(t)
         return total(
-            greatest([value(self.label_loss(arc, label), t), *self.hidden_peaks(arc, label, (t, t))]) * weight
+            maximum([value(self.label_loss(arc, label), t), *self.hidden_peaks(arc, label, (t, t))]) * weight
             for label, weight in _weights(eta)
         )
 
@@ -138,11 +130,3 @@ class Landscape:
 
 def _weights(eta: Fraction) -> list[tuple[int, Fraction]]:
     return [(label, weight) for label, weight in ((1, eta), (-1, 1 - eta)) if weight]
-
-
-def greatest(values: Iterable[Form]) -> Form:
-    return reduce(lambda a, b: b if sign(b - a) > 0 else a, values)
-
-
-def least(values: Iterable[Form]) -> Form:
-    return reduce(lambda a, b: b if sign(b - a) < 0 else a, values)

@@ -12,19 +12,25 @@ from rhobust._utils.arrays import Array
 from rhobust._utils.errors import InputError
 from rhobust.losses import RhoMargin
 from rhobust.losses.exact.forms import exact
-from rhobust.theory.calibration.landscape import check_question
-from rhobust.theory.distributions import Discrete, Distribution, GaussianMixture, check_distribution
-from rhobust.theory.hypotheses import BoundedNetworks, Hypotheses, Networks
-from rhobust.theory.minimization.best_risk import best_adversarial_risk
-from rhobust.theory.minimization.consistency import QUADRATURE
+from rhobust.theory.distributions import (
+    QUADRATURE,
+    Discrete,
+    Distribution,
+    GaussianMixture,
+    check_distribution,
+)
+from rhobust.theory.hypotheses import BoundedNetworks, Hypotheses, Networks, check_question
 from rhobust.theory.minimization.descent import adversarial_bracket, starting_models
-from rhobust.theory.minimization.minimizer import best_network, network_errors
 from rhobust.theory.minimization.models import LinkModel, longest
-from rhobust.theory.minimization.planar import FINE_PIECES, Flat
+from rhobust.theory.minimization.plane.best_risk import best_adversarial_risk
+from rhobust.theory.minimization.plane.flat import FINE_PIECES, Flat
+from rhobust.theory.minimization.training import best_network, network_errors
 from rhobust.theory.minimization.universal import universal_bracket
 
 #: Up to this many features, a proof that no hyperplane parts the labels is checked in exact fractions.
 MOST_EXACT_FEATURES = 60
+#: A network is trained for few errors on a ρ-margin loss whose ρ is this share of its largest constant.
+RHO_SHARE = 0.1
 
 
 class Bracket(NamedTuple):
@@ -51,7 +57,7 @@ def is_realizable(hypotheses: Hypotheses, distribution: Distribution, radius: fl
     points = distribution.atoms(QUADRATURE)
     if isinstance(distribution, GaussianMixture) and len(set(points.y)) > 1:
         return False  # both labels have some density everywhere
-    support = points if isinstance(distribution, Discrete) else distribution.corners
+    support = points if isinstance(distribution, Discrete) else distribution.hull_vertices
     if support and not isinstance(hypotheses, Networks) and _inseparable(support, _has_offset(hypotheses)):
         return False
     low, high, _ = best_adversarial(points.within(hypotheses), distribution, radius)
@@ -64,9 +70,11 @@ def best_adversarial(hypotheses: Hypotheses, distribution: Distribution, radius:
     if isinstance(hypotheses, Networks):
         low, high = universal_bracket(distribution, radius, hypotheses.p)
         if isinstance(hypotheses, BoundedNetworks) and len(set(points.y)) > 1:
-            network = best_network(RhoMargin(hypotheses.bias / 10), hypotheses, points, radius, True)[0]
+            network = best_network(RhoMargin(hypotheses.bias * RHO_SHARE), hypotheses, points, radius, True)[
+                0
+            ]
             error = network_errors(network, points, radius)[0]
-            return Bracket(low, Fraction(error) if finite else Fraction(1, 2), error)
+            return Bracket(low, error if finite else Fraction(1, 2), float(error))
         return Bracket(low, high, float(high))
     if flat := Flat.of(distribution, hypotheses.p):
         return Bracket(*best_adversarial_risk(flat.plane(hypotheses, radius, FINE_PIECES))[:3])

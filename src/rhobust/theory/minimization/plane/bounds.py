@@ -1,4 +1,4 @@
-"""Bounds on the risks of all models g(w·x) + b in a cell of parameters, for a distribution in the plane.
+"""Bounds on the margins of all models g(w·x) + b in a cell of parameters, for a distribution in the plane.
 
 A cell is a range of each of three coordinates: the *direction* of w, the *bias*, and the *scale* by which the unit
 vector in that direction is multiplied. The direction runs from 0 to 8 around the square max(|w₁|, |w₂|) = 1, so
@@ -6,7 +6,6 @@ that no trigonometry is needed and each coordinate of w is monotone between two 
 """
 
 import math
-from contextlib import suppress
 from dataclasses import dataclass
 from functools import cached_property
 from typing import NamedTuple
@@ -14,11 +13,7 @@ from typing import NamedTuple
 import numpy as np
 
 from rhobust._utils.arrays import Array
-from rhobust.losses.exact.curve import peaks
-from rhobust.losses.exact.enclosure import fractions_around
-from rhobust.losses.exact.forms import Unsettled
-from rhobust.losses.intervals import ZERO, Bounds, active_slope, greater, value_and_slope
-from rhobust.theory.calibration.landscape import Landscape
+from rhobust.losses.intervals import ZERO, Bounds, value_and_slope
 from rhobust.theory.hypotheses import BoundedLinear, Hypotheses
 from rhobust.theory.minimization.models import hopeless
 from rhobust.theory.pieces import Boxes, Pieces, Vector
@@ -159,75 +154,6 @@ class Plane:
     @cached_property
     def hopeless(self) -> Array:
         """The points that no model gets right. Where the best margin is exactly 0, bounds alone never show it."""
-        if isinstance(self.pieces, Boxes) and self.pieces.sharp:
+        if isinstance(self.pieces, Boxes) and self.pieces.atomic:
             return hopeless(self.hypotheses, self.pieces.centres, self.pieces.y, self.radius)
         return np.zeros(len(self.pieces.y), dtype=bool)
-
-
-class SurrogateBounds:
-    """Bounds on the loss at each piece, for all models of a cell."""
-
-    def __init__(self, plane: Plane, land: Landscape) -> None:
-        self.plane, self.land = plane, land
-        self._both_ends = land.supremum and not land.non_increasing
-        self._peaks = peaks(land.phi) if self._both_ends else []
-        self._least = -math.inf
-        with suppress(Unsettled):
-            self._least = float(fractions_around(land.phi.least.bound)[0])
-
-    @cached_property
-    def lines(self) -> list[tuple[float, float, int]]:
-        """For a piecewise linear loss of one margin: each piece's ends, and its slope in a common whole unit."""
-        pieces = [] if self._both_ends else self.land.phi.pieces
-        slopes = [piece.branches[0].slope.rational if len(piece.branches) == 1 else None for piece in pieces]
-        known = [slope for slope in slopes if slope is not None]
-        if len(known) < len(slopes):
-            return []
-        unit = math.lcm(*(slope.denominator for slope in known))
-        return [
-            (float(start), float(stop), int(slope * unit))
-            for (start, stop, _), slope in zip(pieces, known, strict=True)
-        ]
-
-    def steepest_rise(self, cells: Array, way: int) -> int:
-        """A whole number that is above 0 if, in some cell, the risk may rise as the bias moves one way."""
-        pieces = self.plane.pieces
-        margin = self.plane.margins(self.plane.projection(cells), float(self.land.supremum), False).value
-        rises = np.full(margin.low.shape, -math.inf, dtype=object)
-        for start, stop, slope in self.lines:
-            own = (way * pieces.y).astype(object) * slope
-            rises = np.where((margin.low <= stop) & (start <= margin.high), np.maximum(rises, own), rises)
-        return max(rises @ pieces.masses.counts)
-
-    def _of_margin(self, margin: Margins) -> Margins:
-        """Where the loss is level its bounds are one number, so that a tie between two plateaus shows as one."""
-        loss, slope = value_and_slope(self.land.phi.f, margin.value)
-        if (level := slope.is_zero).any():
-            loss = Bounds.exactly(self.land.loss(margin.value.middle)).where(level, loss)
-        loss = Bounds(np.maximum(loss.low, self._least), loss.high)
-        return Margins(loss, [ZERO if own is ZERO else own * slope for own in margin.slopes])
-
-    def losses(self, at: Projection, with_slopes: bool = True) -> Margins:
-        low = self.plane.margins(at, float(self.land.supremum), with_slopes)
-        worst = self._of_margin(low)
-        if not self._both_ends:
-            return worst
-        high = self.plane.margins(at, -1, with_slopes)
-        rivals = [self._of_margin(high)]
-        for peak in self._peaks:
-            start, stop = float(peak.start), float(peak.stop)
-            surely = (low.value.high < start) & (stop < high.value.low)
-            perhaps = (low.value.low <= stop) & (start <= high.value.high)
-            least, most = fractions_around(self.land.phi.at(peak.start))[0], fractions_around(peak.ceiling)[1]
-            height = Bounds(
-                np.where(surely, float(least), -math.inf), np.where(perhaps, float(most), -math.inf)
-            )
-            rivals.append(Margins(height, [ZERO] * len(worst.slopes)))
-        for rival in rivals:
-            pairs = zip(worst.slopes, rival.slopes, strict=True)
-            slopes = [
-                own if own is other is ZERO else active_slope(worst.value, own, rival.value, other)
-                for own, other in pairs
-            ]
-            worst = Margins(greater(worst.value, rival.value), slopes)
-        return worst

@@ -6,12 +6,12 @@ from fractions import Fraction
 import numpy as np
 
 from rhobust._utils.arrays import Array, chunks
-from rhobust.losses.exact.forms import exact
-from rhobust.losses.intervals import ROUNDING, ZERO, Bounds
+from rhobust.losses.intervals import HUGE, ROUNDING, ZERO, Bounds
 from rhobust.theory.calibration.landscape import Landscape
-from rhobust.theory.minimization.best_risk import BestRisk
-from rhobust.theory.minimization.cells import Budget, Table, centres, relative_widths, split
-from rhobust.theory.minimization.plane import BIAS, DIRECTION, OCTANTS, Plane, SurrogateBounds
+from rhobust.theory.minimization.plane.best_risk import BestRisk
+from rhobust.theory.minimization.plane.bounds import BIAS, DIRECTION, OCTANTS, Plane
+from rhobust.theory.minimization.plane.cells import Budget, Table, centres, relative_widths, split
+from rhobust.theory.minimization.plane.surrogate import SurrogateBounds
 
 #: The least surrogate risk is found to this share of itself or, while the verdict is open, as far as floats go.
 ACCURACY, FULL_ACCURACY = 1e-12, 2e-14
@@ -21,8 +21,10 @@ SHARE_OF_BLUR = 0.05
 TIE = 1e-13
 #: An exact tie is looked for only between risks within this share of each other.
 NEAR_TIE = 1e-9
+#: In every so many rounds, cells of good and bad models are cut along their widest side and not their steepest.
+WIDEST_EVERY = 3
 #: The first step of the local search that places a minimum on a continuous distribution.
-POLISH_REACH = 0.01
+POLISH_STEP = 0.01
 
 
 @dataclass(frozen=True)
@@ -76,6 +78,8 @@ class Search:
         """Without ``figures`` the search ends as soon as there is a verdict."""
         self.plane, self.best, self.surrogate = plane, best, SurrogateBounds(plane, land)
         self.weights, self.budget = plane.pieces.masses.chances, Budget(plane)
+        #: The most that the mass in no piece adds to a risk, or to its slope.
+        self.unseen = float(plane.pieces.left_out * Fraction(HUGE))
         self.consistent: bool | None = None
         self.incumbent = np.inf
         self.leaves = self._pruned([], plane.first_cells())
@@ -89,7 +93,7 @@ class Search:
             (tied.estimates, -(tied.centre_error_high / self.plane.pieces.masses.total).astype(float))
         )[0]
         place, risk = tied.cells[worst].mean(axis=1), float(tied.estimates[worst])
-        return (place, risk) if self.plane.pieces.sharp else self._polished(place, risk)
+        return (place, risk) if self.plane.pieces.atomic else self._polished(place, risk)
 
     def _polished(self, place: Array, risk: float) -> tuple[Array, float]:
         """The middle of the bounds is a quadrature rule, which places a minimum far better than the bounds do."""
@@ -106,8 +110,8 @@ class Search:
             at = self.plane.projection(np.repeat(moved(step)[None, :, None], 2, axis=2))
             return float(self.surrogate.losses(at, False).value.middle[0] @ self.weights)
 
-        simplex = POLISH_REACH * np.eye(free.sum() + 1, free.sum(), -1)
-        options = {"initial_simplex": simplex, "xatol": POLISH_REACH / 1000, "fatol": np.inf}
+        simplex = POLISH_STEP * np.eye(free.sum() + 1, free.sum(), -1)
+        options = {"initial_simplex": simplex, "xatol": POLISH_STEP / 1000, "fatol": np.inf}
         found = minimize(estimate, simplex[0], method="Nelder-Mead", options=options)
         return (moved(found.x), float(found.fun)) if found.fun < risk * (1 - TIE) else (place, risk)
 
@@ -126,8 +130,9 @@ class Search:
             np.maximum(risk.low, at_centre.low - change),
             np.minimum(risk.high, at_centre.high + change),
         )
+        risks = low, high + self.unseen, at_centre.low, at_centre.high + self.unseen
         errors = (*self.plane.errors(whole), *self.plane.errors(centre))
-        return Leaves(cells, low, high, at_centre.low, at_centre.high, slope.low, slope.high, *errors)
+        return Leaves(cells, *risks, slope.low - self.unseen, slope.high + self.unseen, *errors)
 
     def _pruned(self, kept: list[Leaves], cells: Array) -> Leaves:
         """Bound new cells. Where the risk falls steadily to the limit of a coordinate, only that face stays."""
@@ -173,7 +178,7 @@ class Search:
         change = (
             np.maximum(-leaves.slope_low, leaves.slope_high) * np.ptp(leaves.cells, axis=2) * (widths > 0)
         )
-        by_risk = loose & change.any(axis=1) & ~(mixed & (self.budget.rounds % 3 == 0))
+        by_risk = loose & change.any(axis=1) & ~(mixed & (self.budget.rounds % WIDEST_EVERY == 0))
         worth = np.where(by_risk[:, None], change, widths)
         children = split(leaves.cells[rows], worth[rows], parts)
         self.leaves = self._pruned([leaves.without(rows)], children)
@@ -182,13 +187,13 @@ class Search:
     def _mixed(self, undecided: bool) -> Array:
         """The cells that may hold a worse minimiser than any found or, while that matters, good and bad ones."""
         leaves = self.leaves
-        blur = 0 if self.plane.pieces.sharp else (leaves.centre_error_high - leaves.centre_error_low) * 2
+        blur = 0 if self.plane.pieces.atomic else (leaves.centre_error_high - leaves.centre_error_low) * 2
         uneven = leaves.error_high - leaves.error_low > blur
         return uneven & (undecided | (leaves.error_high > leaves.centre_error_high[leaves.tied].max()))
 
     def _verdict(self, best: BestRisk) -> bool | None:
         leaves, total = self.leaves, self.plane.pieces.masses.total
-        missing = Fraction(self.plane.pieces.left_out)
+        missing = self.plane.pieces.left_out
         if not missing and leaves.error_high.max() <= best.low * total:
             return True
         good_enough = int((best.high + missing) * total)
@@ -203,13 +208,15 @@ class Search:
         """Whether the best centre of ``bad`` is proved as good as every model of ``rivals``. A tie must be exact."""
         champion = bad[np.array([bad.centre_high.argmin()])]
         risk = champion.centre_high[0]
+        if self.unseen:  # a tie on the pieces may be broken outside them
+            return bool(rivals.low.min() >= risk)
         if rivals.low.min() < risk - 10 * ROUNDING * len(self.weights) * abs(risk):
             return False
         own = self.surrogate.losses(self.plane.projection(centres(champion.cells)), False).value.high
-        close = rivals.cells[rivals.low < risk]
+        close = rivals.cells[rivals.low <= risk]
         for rows in chunks(len(close), len(self.weights)):
             theirs = self.surrogate.losses(self.plane.projection(close[rows]), False).value.low
-            if any(self._exact_lead(row, own[0]) < 0 for row in np.unique(theirs, axis=0)):
+            if not all(self.surrogate.is_no_less(row, own[0]) for row in np.unique(theirs, axis=0)):
                 return False
         return True
 
@@ -220,7 +227,7 @@ class Search:
         of biases. Bounds on values cannot show such a tie, but exact slopes can.
         """
         tied = bad[bad.centre_high <= rivals.low.min() + NEAR_TIE * abs(self.incumbent)]
-        if not (len(tied) and self.plane.hypotheses.bias and self.surrogate.lines):
+        if self.unseen or not (len(tied) and self.plane.hypotheses.bias and self.surrogate.lines):
             return False
         target = np.median(tied.cells[:, BIAS])
         ends = rivals.cells.copy()
@@ -233,7 +240,3 @@ class Search:
             if len(paths) and self.surrogate.steepest_rise(paths, way) > 0:
                 return False
         return True
-
-    def _exact_lead(self, first: Array, second: Array) -> Fraction:
-        counts, differ = self.plane.pieces.masses.counts, np.flatnonzero(first != second)
-        return sum((counts[row] * (exact(first[row]) - exact(second[row])) for row in differ), Fraction(0))

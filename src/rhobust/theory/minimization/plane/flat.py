@@ -12,11 +12,19 @@ from rhobust.losses import Loss
 from rhobust.theory.calibration.landscape import Landscape
 from rhobust.theory.distributions import Discrete, Distribution
 from rhobust.theory.hypotheses import BoundedLinear, Hypotheses
-from rhobust.theory.minimization.best_risk import BestRisk, best_adversarial_risk
 from rhobust.theory.minimization.findings import Findings
 from rhobust.theory.minimization.models import LinkModel, plain_models
-from rhobust.theory.minimization.plane import BIAS, DIRECTION, OCTANTS, SCALE, Plane, angles, directions
-from rhobust.theory.minimization.search import Leaves, Search
+from rhobust.theory.minimization.plane.best_risk import BestRisk, best_adversarial_risk
+from rhobust.theory.minimization.plane.bounds import (
+    BIAS,
+    DIRECTION,
+    OCTANTS,
+    SCALE,
+    Plane,
+    angles,
+    directions,
+)
+from rhobust.theory.minimization.plane.search import Leaves, Search
 from rhobust.threat.ball import dual_exponent, norm
 
 #: How many pieces a continuous distribution is cut into when w's direction is the only coordinate. The first
@@ -77,8 +85,8 @@ class Flat:
 def search_plane(
     loss: Loss, plane: Plane, supremum: bool, best: BestRisk | None = None, figures: bool = True
 ) -> Search:
-    roomy = plane.hypotheses.holding(0, plane.pieces.extent(plane.hypotheses.p))
-    return Search(plane, Landscape(loss, roomy, plane.radius, supremum), best, figures)
+    widened = plane.hypotheses.holding(0, plane.pieces.extent(plane.hypotheses.p))
+    return Search(plane, Landscape(loss, widened, plane.radius, supremum), best, figures)
 
 
 def planar_findings(
@@ -91,7 +99,7 @@ def planar_findings(
         search = search_plane(loss, fine, supremum, best)
     place, surrogate_risk = search.worst_minimizer()
     low, high = (mass[0] for mass in fine.errors(fine.projection(np.stack([place, place], axis=1)[None])))
-    worst = (high if fine.pieces.sharp else (low + high) / 2) / fine.pieces.masses.total
+    worst = (high if fine.pieces.atomic else (low + high) / 2) / fine.pieces.masses.total
     model, in_plane = flat.model(hypotheses, place), len(flat.basis) == 2
     return Findings(
         (best.low, best.high),
@@ -115,16 +123,13 @@ def _reason(search: Search, best: BestRisk) -> str:
         return "Bounds exclude every model that does not attain the best adversarial risk."
     if search.consistent is False:
         return "Some model with excess adversarial risk is proved to be as good as every model without."
-    masses = search.plane.pieces.masses
-    excess = (
-        float(Fraction(search.leaves.error_high.max(), masses.total) - best.low)
-        + search.plane.pieces.left_out
-    )
+    pieces = search.plane.pieces
+    excess = float(Fraction(search.leaves.error_high.max(), pieces.masses.total) + pieces.left_out - best.low)
     cause = "the search ran out of work"
     if not search.budget.spent:
         cause = (
             "the risks tie or differ by less than rounding"
-            if search.plane.pieces.sharp
+            if pieces.atomic
             else "on a continuous distribution bounds cannot prove two risks equal"
         )
     return f"Every minimiser's excess adversarial risk is proved to be at most {excess:.3g}, but {cause}."
