@@ -32,7 +32,7 @@ def _step(block: Array, reached: Array, nodes: Array, cuts: Array, plain: bool) 
 
 
 @kernel
-def add_leaves(
+def walk_trees(
     features: Array,
     sums: Array,
     nodes: Array,

@@ -33,7 +33,7 @@ class Sources:
 
     def gather(self, X: Matrix) -> Array:
         """The features of each row in double precision, with NaN for a missing one."""
-        features = np.array(dense(X[:, self.column]), dtype=float, order="C")
+        features = np.asarray(dense(X[:, self.column]), dtype=float)
         marked = np.flatnonzero(self.marker >= 0)
         if len(marked):
             features[:, marked] = np.where(dense(X[:, self.marker[marked]]) != 0, np.nan, features[:, marked])

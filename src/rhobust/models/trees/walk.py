@@ -6,8 +6,9 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 
-from rhobust._utils.arrays import Array, Matrix, chunks
+from rhobust._utils.arrays import CHUNK_CELLS, Array, Matrix, chunks
 from rhobust.models.trees.sources import Sources
+from rhobust.models.trees.sweep import Sweep
 
 if TYPE_CHECKING:
     from rhobust.models.trees.model import TreeEnsemble
@@ -16,7 +17,7 @@ if TYPE_CHECKING:
 NUMPY_WALKS = 2_000_000
 #: So many cells stay in the processor's cache beside a tree while each tree in turn takes them.
 _CACHED_CELLS = 1 << 15
-_COMPILED = "rhobust.models.trees.compiled_walk"
+_NUMBA_LOADED = "rhobust.models.trees.compiling"
 #: A leaf is its own child. ``first_cut`` and ``end_cut`` are equal for a split on a threshold.
 #: ``goes_on`` says whether either child is not a leaf.
 _NODE = np.dtype(
@@ -55,11 +56,12 @@ class Walk:
         self.values = np.array(ensemble.values, dtype=float, order="C")
         self.intercept = ensemble.intercept.astype(float)
         self.arithmetic = ensemble.arithmetic
+        self.sweep = Sweep.of(ensemble, used)
 
     def scores(self, X: Matrix) -> Array:
         """One score for each row and class."""
         sums = np.tile(self.intercept, (X.shape[0], 1))
-        if _COMPILED in sys.modules or X.shape[0] * len(self.roots) > NUMPY_WALKS:
+        if _NUMBA_LOADED in sys.modules or X.shape[0] * len(self.roots) > NUMPY_WALKS:
             from rhobust.models.trees.compiling import compiling
 
             with compiling("prediction by trees"):
@@ -73,15 +75,23 @@ class Walk:
         """Add each row's leaves to its sums, with Numba."""
         import numba
 
-        from rhobust.models.trees.compiled_walk import add_leaves
+        from rhobust.models.trees.compiled_sweep import sweep_trees
+        from rhobust.models.trees.compiled_walk import walk_trees
 
-        trees = (self.nodes, self.cuts, self.roots, self.outputs, self.values, self.arithmetic.replays_single)
+        leaves = (self.roots, self.outputs, self.values, self.arithmetic.replays_single)
 
-        def add(rows: slice) -> None:
-            features = self.sources.gather(X[rows])
-            add_leaves(features, sums[rows], *trees, not (len(self.cuts) or np.isnan(features).any()))
+        def walk(rows: slice) -> None:
+            features = np.ascontiguousarray(self.sources.gather(X[rows]))
+            plain = not (len(self.cuts) or np.isnan(features).any())
+            walk_trees(features, sums[rows], self.nodes, self.cuts, *leaves, plain)
 
-        parts = chunks(X.shape[0], len(self.sources.column), _CACHED_CELLS)
+        def sweep(rows: slice) -> None:
+            columns, totals = np.ascontiguousarray(self.sources.gather(X[rows]).T), sums[rows].T.copy()
+            sweep_trees(columns, totals, *self.sweep or (), *leaves)
+            sums[rows] = totals.T
+
+        add, cells = (sweep, CHUNK_CELLS) if self.sweep else (walk, _CACHED_CELLS)
+        parts = chunks(X.shape[0], len(self.sources.column), cells)
         threads = numba.config.NUMBA_NUM_THREADS  # type: ignore[attr-defined]
         with ThreadPoolExecutor(threads) as pool:
             shared = X.shape[0] * len(self.roots) > NUMPY_WALKS

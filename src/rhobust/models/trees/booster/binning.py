@@ -8,7 +8,8 @@ from typing import NamedTuple
 import numpy as np
 
 from rhobust._utils.arrays import Array, Matrix, dense, is_sparse
-from rhobust.models.trees.booster.bins import MAX_BINS, Category, Number, choose_edges
+from rhobust.models.trees.booster.bins import Category, Number, choose_edges
+from rhobust.models.trees.sweep import MAX_BINS
 from rhobust.threat import Region
 
 

@@ -5,8 +5,8 @@ from dataclasses import dataclass
 import numpy as np
 
 from rhobust._utils.arrays import Array
-from rhobust.models.trees.booster.kernels import find_bins
-from rhobust.models.trees.booster.settings import MAX_BINS
+from rhobust.models.trees.compiled_sweep import find_bins
+from rhobust.models.trees.sweep import MAX_BINS
 
 #: Edges are chosen from about this many rows.
 EDGE_SAMPLE = 20_000

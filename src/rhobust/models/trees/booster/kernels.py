@@ -10,20 +10,6 @@ BLOCK = 1024
 
 
 @kernel
-def find_bins(values: Array, edges: Array, bins: Array) -> None:
-    """Write each value's bin: 0 for NaN, and otherwise 1 more than the number of edges below it.
-
-    ``edges`` is padded with infinity to 255 entries, so that the binary search needs no branch.
-    """
-    for row in range(len(values)):
-        below = np.uint64(0)
-        for bit in range(7, -1, -1):
-            step = np.uint64(1 << bit)
-            below += step * np.uint64(edges[below + step - np.uint64(1)] < values[row])
-        bins[row] = np.uint64(0) if np.isnan(values[row]) else below + np.uint64(1)
-
-
-@kernel
 def gather(low: Array, high: Array, features: Array, rows: Array, cells: Array) -> None:
     """Copy the bins of some features and rows to ``cells``, which is (rows, features, 2)."""
     for start in range(0, len(rows), BLOCK):

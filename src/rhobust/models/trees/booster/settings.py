@@ -7,9 +7,8 @@ from numbers import Integral, Real
 from typing import Any
 
 from rhobust._utils.errors import InputError
+from rhobust.models.trees.sweep import MAX_BINS
 
-#: Bins are bytes, and bin 0 is for missing cells.
-MAX_BINS = 255
 #: A tree keeps a histogram for each of its leaves.
 MAX_LEAVES = 1024
 #: The least number above 0.
