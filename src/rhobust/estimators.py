@@ -12,7 +12,7 @@ from sklearn.utils import check_array, check_random_state
 from sklearn.utils.multiclass import check_classification_targets
 from sklearn.utils.validation import check_is_fitted, validate_data
 
-from rhobust._utils.arrays import Array, Matrix, column_extremes, dense, is_sparse
+from rhobust._utils.arrays import Array, Matrix, column_spreads, is_sparse
 from rhobust._utils.errors import InputError, listing
 from rhobust._utils.frames import FLOATS, canonical, select_columns
 from rhobust._utils.labels import class_indices, class_weights
@@ -30,9 +30,9 @@ from rhobust.models.operating_point import (
     threshold,
 )
 from rhobust.models.probabilities import ProbabilityMap
-from rhobust.models.training import Training as Training
+from rhobust.models.training import Training
 from rhobust.models.typical import Typical
-from rhobust.threat import Threat, default_threat
+from rhobust.threat import Threat, threat_or_default
 
 MAX_CLASSES = 500
 
@@ -140,8 +140,7 @@ class RobustClassifier(ClassifierMixin, BaseEstimator):
 
     def _training(self, X: Any, y: Any, sample_weight: Any) -> Training:
         """Check the data, and set ``classes_`` and ``threat_``. The weights are the rows' own."""
-        if not isinstance(self.threat, Threat | None):
-            raise InputError(f"threat must be a Threat, such as Threat(0.1), not {self.threat!r}.")
+        threat = threat_or_default(self.threat)
         if not isinstance(self.loss, Loss | None):
             raise InputError(f"loss must come from rhobust.losses, such as Logistic(), not {self.loss!r}.")
         table = X if hasattr(X, "columns") else None
@@ -154,12 +153,11 @@ class RobustClassifier(ClassifierMixin, BaseEstimator):
             )
         labels = class_indices(y, self.classes_, X.shape[0])
         weights = _row_weights(sample_weight, len(y))
-        threat = default_threat() if self.threat is None else self.threat
         measured = X if table is None else table
         self.threat_ = threat.resolve(measured if weights.all() else measured[weights > 0])
         region = self.threat_.region(X.shape[1], self.columns_)
         region.check(X)
-        self.ranges_ = _ranges(X)
+        self.ranges_ = column_spreads(X, "range")
         seed = self.random_state
         if not isinstance(seed, np.random.Generator):
             seed = check_random_state(seed).randint(2**31)
@@ -250,16 +248,6 @@ class RobustClassifier(ClassifierMixin, BaseEstimator):
         self.typical_ = (
             Typical(np.array(typical["features"]), np.array(typical["values"])) if typical else None
         )
-
-
-def _ranges(X: Matrix) -> Array:
-    """Each feature's range over the cells that are not missing."""
-    ranges = np.ptp(column_extremes(X), axis=0)
-    for feature in np.flatnonzero(np.isnan(ranges)):
-        cells = dense(X[:, [feature]])
-        known = cells[~np.isnan(cells)]
-        ranges[feature] = np.ptp(known) if len(known) else 0
-    return ranges
 
 
 def _row_weights(sample_weight: Any, rows: int) -> Array:

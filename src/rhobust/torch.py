@@ -1,4 +1,4 @@
-"""Networks: adversarial training for your own loop, attacks and bounds. The only package that imports Torch."""
+"""Adversarial training for your own PyTorch loop."""
 
 from rhobust.models.network import requires_torch  # noqa: F401
 from rhobust.models.network.criterion import AdversarialLoss, worst_case_input

@@ -70,6 +70,18 @@ def column_extremes(X: Matrix) -> tuple[Array, Array]:
     return dense(X.min(axis=0)).ravel().astype(float), dense(X.max(axis=0)).ravel().astype(float)
 
 
+def column_spreads(X: Matrix, measure: str) -> Array:
+    """Each column's "range" or "std" over the cells that are not missing."""
+    if not X.shape[0]:
+        return np.zeros(X.shape[1])
+    low, high = column_extremes(X)
+    spreads = high - low if measure == "range" else np.where(high > low, column_moments(X)[1], 0.0)
+    for column in np.flatnonzero(np.isnan(low)):
+        cells = dense(X[:, [column]])
+        [spreads[column]] = column_spreads(cells[~np.isnan(cells)][:, None], measure)
+    return spreads
+
+
 def frozen(values: Array, dtype: type | None = None) -> Array:
     """A copy that cannot be written to."""
     copy = np.array(values, dtype=dtype)

@@ -3,6 +3,7 @@
 from typing import Any
 
 import numpy as np
+import pandas as pd
 
 from rhobust._utils.arrays import Array
 from rhobust._utils.errors import InputError, listing
@@ -16,6 +17,14 @@ def label_vector(y: Any, rows: int) -> Array:
     if labels.shape != (rows,):
         raise InputError(f"y has shape {labels.shape}, but X has {rows} rows. Give one label per row.")
     return labels
+
+
+def numbered_labels(y: Array) -> tuple[Array, Array]:
+    """Each label's position among the distinct ones, and those. A row without a label is refused."""
+    labels, classes = pd.factorize(y)
+    if labels.min(initial=0) < 0:
+        raise InputError(f"Row {labels.argmin()} (counting from 0) has no label.")
+    return labels, classes
 
 
 def class_indices(y: Any, classes: Array, rows: int) -> Array:

@@ -22,7 +22,8 @@ class Parameters:
     def replace(self, **changes: Any) -> Self:
         """A copy with some arguments changed."""
         current = self.get_params()
-        for name in changes.keys() - current.keys():
+        if unknown := changes.keys() - current.keys():
+            name = min(unknown)
             raise InputError(f"{type(self).__name__} has no parameter {name!r}. {choices(name, current)}")
         return type(self)(**current | changes)
 

@@ -1,4 +1,4 @@
-"""Small tables in a form that does not depend on how their rows were written down."""
+"""Telling equal rows, so that a model does not depend on how its rows were written down."""
 
 import numpy as np
 
@@ -22,7 +22,7 @@ def merged_rows(X: Matrix, labels: Array, weights: Array) -> tuple[Matrix, Array
         return X, labels, weights
     gaps, filled = X != X, X.copy()
     np.nan_to_num(filled.data if is_sparse(X) else filled, copy=False)
-    order = np.lexsort((_fingerprints(filled), _fingerprints(gaps), labels))
+    order = np.lexsort((fingerprints(filled), fingerprints(gaps), labels))
     order = order[weights[order] > 0]
     labels = labels[order]
     differs = _differs(filled[order]) | _differs(gaps[order]) | (labels[1:] != labels[:-1])
@@ -30,10 +30,10 @@ def merged_rows(X: Matrix, labels: Array, weights: Array) -> tuple[Matrix, Array
     return X[order[first]], labels[first], np.add.reduceat(weights[order], first)
 
 
-def _fingerprints(X: Matrix) -> Array:
-    """A number for each row that is the same for equal rows, and almost never for others."""
+def fingerprints(X: Matrix) -> Array:
+    """A number for each row that is the same for equal rows, and almost never for others. Dense NaN counts as 0."""
     probe = np.random.default_rng(0).uniform(1, 2, X.shape[1])
-    return X @ probe if is_sparse(X) else (X * probe).sum(axis=1)
+    return X @ probe if is_sparse(X) else np.nansum(X * probe, axis=1)
 
 
 def _differs(X: Matrix) -> Array:

@@ -1,5 +1,7 @@
 """The command line. Each command is one thin module that imports its heavy parts only when it runs."""
 
+import atexit
+import gc
 import sys
 import warnings
 
@@ -8,6 +10,8 @@ import typer
 from rhobust import __version__
 from rhobust._utils.errors import InputError, MissingTorchError
 from rhobust.cli import audit, consistency, evaluate, fit, floor, paper, predict
+
+_OBJECTS_BETWEEN_COLLECTIONS = 100_000
 
 app = typer.Typer(
     add_completion=False,
@@ -38,6 +42,9 @@ def options(version: bool = typer.Option(False, "--version", help="Print the ver
 
 def main() -> None:
     """Run one command. Bad input ends with one message and exit status 2."""
+    # Looking for cycles among the libraries' objects would take a fifth of a short command, half of it at exit.
+    gc.set_threshold(_OBJECTS_BETWEEN_COLLECTIONS)
+    atexit.register(gc.freeze)
     warnings.showwarning = lambda message, *_, **__: print(f"Warning: {message}", file=sys.stderr)
     try:
         app(prog_name="rhobust")

@@ -171,7 +171,7 @@ def _failures(report: "Report", on_all: float | None, on_attackers: float | None
 
 def _write_rows(result: "Assessment", table: "Table", path: Path) -> None:
     from rhobust._utils.atomic import write_atomically
-    from rhobust.io.predictions import to_csv
+    from rhobust.io.csv_output import to_csv
     from rhobust.reporting.rows import change_column
 
     columns = [("line", table.lines), *result.report.to_frame().items(), ("change", change_column(result))]

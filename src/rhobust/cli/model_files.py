@@ -1,5 +1,6 @@
 """Opening the model that a command names, whoever made it, and reading a file of rows for it."""
 
+import re
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
@@ -10,13 +11,14 @@ from rhobust.io.dataset import Table
 from rhobust.io.models import load_model
 from rhobust.models.base import families
 
-_OWN_START = b'{"format": "rhobust-model"'
+#: Within so many bytes, even if an editor has indented the JSON.
+_OWN_START, _START_BYTES = re.compile(rb'\s*\{\s*"format":\s*"rhobust-model"'), 64
 
 
 def is_own(path: Path) -> bool:
     """Whether the file begins as one that rhobust wrote."""
     with path.open("rb") as file:
-        return file.read(len(_OWN_START)) == _OWN_START
+        return bool(_OWN_START.match(file.read(_START_BYTES)))
 
 
 def open_model(path: Path, X: Rows) -> Any:

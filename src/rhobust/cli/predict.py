@@ -35,7 +35,7 @@ def predict(
     """Write CSV with a prediction for each row, in order. Columns are matched by name."""
     opt.check_outputs([out], [model, data])
     from rhobust._utils.atomic import write_atomically
-    from rhobust.io.predictions import to_csv
+    from rhobust.io.csv_output import to_csv
     from rhobust.io.predictor import Predictor
     from rhobust.io.tables import read_table
 

@@ -74,8 +74,13 @@ def evaluate(
     return evaluate_as_requested(model, threat, X, y, request)
 
 
-def evaluate_as_requested(model: Any, threat: Threat | None, X: Any, y: Any, request: Request) -> Report:
-    """``evaluate``, with its options checked and in one piece."""
+def evaluate_as_requested(
+    model: Any, threat: Threat | None, X: Any, y: Any, request: Request, earlier: Report | None = None
+) -> Report:
+    """``evaluate``, with its options checked and in one piece.
+
+    ``earlier`` is another model's report on the very same ``X``, whose copy of the rows is shared if it can be.
+    """
     classifier = as_classifier(model, X)
     pipeline = chosen_model(classifier)
     if threat is None and kind_of(pipeline) == "Pipeline" and (threat := own_threat(pipeline[-1])):
@@ -89,4 +94,6 @@ def evaluate_as_requested(model: Any, threat: Threat | None, X: Any, y: Any, req
         subject = read_subject(classifier, X, y, threat)
     else:
         raise InputError(f"A {type(model).__name__} has no threat of its own. Pass one, such as Threat(0.1).")
+    if earlier is not None and earlier.rows.is_read_like(subject.rows):
+        subject = replace(subject, rows=earlier.rows)
     return Report.of(subject, threat, request).detached()

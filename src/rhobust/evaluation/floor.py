@@ -4,7 +4,6 @@ from collections.abc import Iterator
 from dataclasses import dataclass, field, replace
 
 import numpy as np
-import pandas as pd
 from numpy.typing import ArrayLike
 from scipy import sparse
 from scipy.sparse.csgraph import maximum_flow
@@ -12,10 +11,10 @@ from scipy.sparse.csgraph import maximum_flow
 from rhobust._utils.arrays import Array, Matrix, dense, is_sparse
 from rhobust._utils.errors import InputError
 from rhobust._utils.frames import Rows, as_frame, as_matrix, distinct, with_numbers
-from rhobust._utils.labels import label_vector
+from rhobust._utils.labels import label_vector, numbered_labels
 from rhobust.models.base import Case
+from rhobust.tabular.columns import Column
 from rhobust.tabular.encoder import TableEncoder
-from rhobust.tabular.layout import Column
 from rhobust.tabular.translation import Translation, translate
 from rhobust.threat import Threat
 from rhobust.threat.conflicts import ConflictGraph
@@ -78,9 +77,7 @@ def error_floor(X: Rows, y: ArrayLike, threat: Threat, *, max_pairs: int = MAX_P
     threat.check_continuous()
     X, translation = _table_rows(X, threat) if _is_table(X) else _plain_rows(X, threat)
     translation.region.check(X)
-    labels, classes = pd.factorize(label_vector(y, X.shape[0]))
-    if labels.min() < 0:
-        raise InputError(f"Row {labels.argmin()} (counting from 0) has no label.")
+    labels, classes = numbered_labels(label_vector(y, X.shape[0]))
     floor = floor_of(Case(X, labels, translation.region, threat.movers(classes)), max_pairs)
     return replace(floor, translation=translation)
 

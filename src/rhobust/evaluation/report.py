@@ -184,6 +184,11 @@ class Report:
         return self._kept.subject.shown_rows
 
     @property
+    def rows(self) -> Rows:
+        """The rows as the model was given them, with their matrix."""
+        return self._kept.subject.rows
+
+    @property
     def case(self) -> Case:
         """The rows as the matrix that the attacker moves, with the threat laid out over it."""
         return self._kept.case
@@ -191,7 +196,7 @@ class Report:
     @property
     def layout(self) -> Layout | None:
         """How the table became that matrix. None if it was numbers already."""
-        return self._kept.subject.rows.layout
+        return self.rows.layout
 
     @property
     def translation(self) -> Translation:
@@ -261,11 +266,10 @@ class Report:
         return self._changes(self.found, [row])[0]
 
     def _changes(self, found: Found, rows: list[int]) -> list[dict[Any, tuple[Any, Any]]]:
-        table: Rows = self._kept.subject.rows
         wanted = np.arange(len(self.labels))[rows]
         among = np.flatnonzero(np.isin(found.rows, wanted))
         at = found.rows[among]
-        before, after = table.for_model(at), table.for_model(at, found.inputs[among])
+        before, after = self.rows.for_model(at), self.rows.for_model(at, found.inputs[among])
         changed = {row: changes(before, after, place) for place, row in enumerate(at.tolist())}
         return [changed.get(row, {}) for row in wanted.tolist()]
 

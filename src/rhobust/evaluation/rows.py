@@ -51,6 +51,10 @@ class Rows:
     def laid_out(self, layout: Layout | None) -> "Rows":
         return self if layout is None else replace(self, layout=layout)
 
+    def is_read_like(self, other: "Rows") -> bool:
+        """Whether the same cells would give the same matrix."""
+        return (self.names, self.layout) == (other.names, other.layout)
+
     def __len__(self) -> int:
         return self.given.shape[0]
 

@@ -123,13 +123,17 @@ def _check_moved_rows(subject: Subject, case: Case) -> None:
         floors = np.minimum(case.region.low, case.X[rows.ravel()])
         inputs = np.where(is_blank, case.region.blank, inputs.clip(floors, None))
     inputs = inputs.astype(case.X.dtype)
+    _check(subject, inputs, rows.ravel(), _answers(subject, rows.ravel(), inputs), "after a move")
+
+
+def _answers(subject: Subject, rows: Array, inputs: Matrix) -> Array:
+    """The model's own predictions for inputs of our making."""
     try:
-        predictions = subject.decide(rows.ravel(), inputs)
+        return subject.decide(rows, inputs)
     except ModelFailedError as error:
         raise UnreadableError(
             f"the model fails on some inputs that the threat allows ({error.__cause__})"
         ) from None
-    _check(subject, inputs, rows.ravel(), predictions, "after a move")
 
 
 def _settle_clean(margins: MarginBounds, rows: Array, right: Array) -> None:
@@ -151,8 +155,8 @@ def _confirmed(subject: Subject, case: Case, margins: MarginBounds) -> MarginBou
     found = margins.found
     if found is None:
         broken = np.flatnonzero((margins.upper <= 0) & (margins.clean > 0))
-        most = _OWN_ROWS if subject.is_own else _CHECKED_CELLS // _input_cells(case)
-        rows = _spread(broken, max(1, min(most, _CHECKED_CELLS // _input_cells(case))))
+        most = max(1, _CHECKED_CELLS // _input_cells(case))
+        rows = _spread(broken, min(most, _OWN_ROWS) if subject.is_own else most)
         found = Found(
             rows, subject.snapshot.inputs(case.take(rows)) if len(rows) else case.X[:0].astype(float)
         )
@@ -177,13 +181,7 @@ def _really_wrong(subject: Subject, case: Case, found: Found, check: bool) -> Ar
     assert subject.snapshot is not None
     if not len(found.rows):
         return np.zeros(0, dtype=bool)
-    labels = case.labels[found.rows]
-    try:
-        predictions = subject.decide(found.rows, found.inputs)
-    except ModelFailedError as error:
-        raise UnreadableError(
-            f"the model fails on some inputs that the threat allows ({error.__cause__})"
-        ) from None
+    labels, predictions = case.labels[found.rows], _answers(subject, found.rows, found.inputs)
     if check:
         _check(subject, found.inputs, found.rows, predictions, "at the input that should break it")
     wrong = predictions != labels

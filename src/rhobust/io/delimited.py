@@ -9,14 +9,14 @@ import io
 from collections.abc import Callable, Collection, Iterator
 from contextlib import suppress
 from dataclasses import dataclass
-from itertools import islice
+from functools import reduce
+from itertools import accumulate, islice
 
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 import pyarrow.csv
 
-from rhobust._utils.arrays import Array
 from rhobust._utils.errors import InputError
 from rhobust._utils.spellings import MISSING
 from rhobust.io.cells import Cells
@@ -28,6 +28,8 @@ _SEPARATORS = (",", ";", "\t", "|", " ")
 _SNIFFED_LINES, _SNIFFED_BYTES = 30, 100_000
 #: From this size on, a file is outlined from this many bytes at its start and the whole lines in a few at its end.
 LARGE_BYTES, _HEAD_BYTES, _TAIL_BYTES = 1 << 19, 1 << 16, 1 << 13
+#: Enough for each of Arrow's threads to have a few of its blocks.
+_PART_BYTES = 1 << 24
 _NULLS = sorted({form for word in MISSING for form in (word, word.upper(), word.title())} | {"NaN"})
 
 
@@ -98,9 +100,8 @@ def _check_quotes(lines: list[str], separator: str, last: int) -> None:
     try:
         list(csv.reader(lines, delimiter=separator, skipinitialspace=True, strict=True))
         tabs = {line.count("\t") for line in lines}
-        is_stray = (
-            separator == "\t" and len(tabs) == 1 and 0 not in tabs
-        )  # each line is a whole row by itself
+        # Each line is then a whole row by itself.
+        is_stray = separator == "\t" and len(tabs) == 1 and 0 not in tabs
     except csv.Error:
         is_stray = True
     if is_stray:
@@ -134,22 +135,13 @@ class _Large:
             return None
         width = int(cells.lengths[outline.body[0]])
         numeric = self._numeric(cells, outline, width, verbatim)
-        body = pa.py_buffer(text).slice(0, end)
-        columns = self._columns(body, first, width, numeric) or (
-            numeric and self._columns(body, first, width, set())
-        )
+        body = slice(len(head) - len(head.split(b"\n", first - 1)[-1]), end)
+        columns = self._columns(body, width, numeric) or (numeric and self._columns(body, width, set()))
         if not columns:
             return None
-        if (
-            b'"' in text and len(columns[0]) != text.count(b"\n", 0, end) + 2 - first
-        ):  # a cell of several lines
-            return None
-        empty = np.array([np.ones(len(columns[0]), dtype=bool)] * 2)
-        for place, column in enumerate(columns):
-            blank = _is_blank(column)
-            empty[0] &= blank
-            empty[1] &= blank | (place < outline.width)
-        if empty[0].any() or not empty[1].all():  # an empty row, or a cell beyond the last column
+        blanks = list(map(_is_blank, columns))
+        has_empty_row = pc.any(reduce(pc.and_, blanks)).as_py()
+        if has_empty_row or not all(pc.all(beyond).as_py() for beyond in blanks[outline.width :]):
             return None
         return outline.grid(columns[: outline.width], np.arange(first, first + len(columns[0])))
 
@@ -177,32 +169,62 @@ class _Large:
             if spelling.plain is not None and spelling.name not in kept
         }
 
-    def _columns(self, body: pa.Buffer, first: int, width: int, numeric: set[int]) -> list[pa.Array] | None:
+    def _columns(self, body: slice, width: int, numeric: set[int]) -> list[pa.Array] | None:
+        """The lines of ``body`` a part at a time, so that Arrow's copy of them is small and its memory is reused."""
+        parts = list(_whole_lines(self.text, body))
+        counts = [_line_count(self.text, part) for part in parts]
+        numbers = {place: np.empty(sum(counts)) for place in numeric}
+        texts: dict[int, list[pa.Array]] = {place: [] for place in range(width) if place not in numeric}
+        for part, count, stop in zip(parts, counts, accumulate(counts), strict=True):
+            table = self._table(part, width, numeric)
+            if table is None or len(table) != count:  # a cell of several lines
+                return None
+            for place, column in numbers.items():
+                pieces = [piece.to_numpy(zero_copy_only=False) for piece in table.column(place).chunks]
+                np.concatenate(pieces, out=column[stop - count : stop])
+            for place, pieces in texts.items():
+                cells = table.column(place).combine_chunks()
+                if (
+                    pc.any(pc.starts_with(cells, " ")).as_py()
+                    and self.text.find(b'"', part.start, part.stop) >= 0
+                ):
+                    return None  # Arrow does not see a quote behind a space
+                pieces.append(pc.utf8_trim_whitespace(cells))
+        return [
+            pa.array(numbers[place], from_pandas=True)
+            if place in numeric
+            else pa.concat_arrays(texts.pop(place))
+            for place in range(width)
+        ]
+
+    def _table(self, part: slice, width: int, numeric: set[int]) -> pa.Table | None:
         kinds = {
             str(place): pa.float64() if place in numeric else pa.large_string() for place in range(width)
         }
         try:
-            table = pyarrow.csv.read_csv(
-                body,
-                pyarrow.csv.ReadOptions(column_names=list(kinds), skip_rows=first - 1),
+            return pyarrow.csv.read_csv(
+                pa.py_buffer(self.text)[part],
+                pyarrow.csv.ReadOptions(column_names=list(kinds)),
                 pyarrow.csv.ParseOptions(delimiter=self.separator, ignore_empty_lines=False),
                 pyarrow.csv.ConvertOptions(column_types=kinds, null_values=_NULLS, check_utf8=False),
-                memory_pool=pa.system_memory_pool(),  # which hands freed memory back at once
             )
         except pa.ArrowInvalid:
             return None
-        chunked, columns = table.columns[::-1], []
-        del table
-        while chunked:  # one at a time, so that there is never a second copy of all
-            column = chunked.pop().combine_chunks(pa.system_memory_pool())
-            if pa.types.is_large_string(column.type):
-                if pc.any(pc.starts_with(column, " ")).as_py() and b'"' in self.text:
-                    return None  # Arrow does not see a quote behind a space
-                column = pc.utf8_trim_whitespace(column, memory_pool=pa.system_memory_pool())
-            columns.append(column)
-        return columns
 
 
-def _is_blank(column: pa.Array) -> Array:
-    blank = column.is_null() if pa.types.is_floating(column.type) else pc.equal(column, "")
-    return blank.to_numpy(zero_copy_only=False)
+def _whole_lines(text: bytes, body: slice) -> Iterator[slice]:
+    """Parts of about ``_PART_BYTES`` that end where a line does."""
+    start = body.start
+    while start < body.stop:
+        stop = text.find(b"\n", start + _PART_BYTES, body.stop) + 1 or body.stop
+        yield slice(start, stop)
+        start = stop
+
+
+def _line_count(text: bytes, part: slice) -> int:
+    """The last line may lack its line end."""
+    return int(np.count_nonzero(np.frombuffer(text, np.uint8)[part][:-1] == ord("\n"))) + 1
+
+
+def _is_blank(column: pa.Array) -> pa.Array:
+    return column.is_null() if pa.types.is_floating(column.type) else pc.equal(column, "")

@@ -11,7 +11,8 @@ from rhobust._utils.errors import InputError
 from rhobust.io.dataset import Source
 from rhobust.io.migrations import MIGRATIONS, Document
 from rhobust.io.plain_data import from_json, to_json
-from rhobust.tabular.layout import Column, Layout
+from rhobust.tabular.columns import Column
+from rhobust.tabular.layout import Layout
 from rhobust.tabular.words import Words
 
 FORMAT = "rhobust-model"

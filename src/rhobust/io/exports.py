@@ -29,7 +29,7 @@ def write_table(path: Path, lines: Sequence[Sequence[str]]) -> None:
 def _csv(lines: Sequence[Sequence[str]]) -> bytes:
     import numpy as np
 
-    from rhobust.io.predictions import to_csv
+    from rhobust.io.csv_output import to_csv
 
     return to_csv(zip(lines[0], np.array(lines[1:], dtype=object).T, strict=True))
 

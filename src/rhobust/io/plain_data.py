@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Callable
+from itertools import chain
 from typing import Any
 
 import numpy as np
@@ -64,10 +65,18 @@ _READERS: dict[str, Callable[[Any], object]] = {
 }
 
 
+def _may_hold_tags(items: list[Any]) -> bool:
+    """False for the long lists and tables of numbers that make up most of a model."""
+    kinds = set(map(type, items))
+    if kinds == {list}:
+        kinds = set(map(type, chain.from_iterable(items)))
+    return bool(kinds & {list, dict})
+
+
 def from_json(value: Any) -> Any:
     """What ``to_json`` was given, with lists in place of other sequences."""
     if isinstance(value, list):
-        return [from_json(item) for item in value]
+        return [from_json(item) for item in value] if _may_hold_tags(value) else value
     if not isinstance(value, dict):
         return value
     if "$" in value:

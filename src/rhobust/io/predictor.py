@@ -4,6 +4,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 import numpy as np
+import pandas as pd
 
 from rhobust._utils.arrays import Array
 from rhobust._utils.errors import InputError
@@ -57,7 +58,7 @@ class Predictor:
 
         Two classes have one score, which is above 0 for the second.
         """
-        columns = {"prediction": self.classes.astype(object)[scores.argmax(axis=1)]}
+        columns = {"prediction": pd.Categorical.from_codes(scores.argmax(axis=1), self.classes)}
         if with_probabilities:
             if self.probabilities is None:
                 raise InputError("This model was saved without probabilities. Fit it again.")

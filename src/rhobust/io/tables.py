@@ -124,9 +124,8 @@ class _Request:
         like = self.like
         if like is None or like.headed:
             return Wanted(self.target, like.columns if like else (), self.header)
-        return Wanted(
-            None if self.target == like.target else self.target, (), self.header
-        )  # that name is made up
+        is_made_up = self.target == like.target
+        return Wanted(None if is_made_up else self.target, (), self.header)
 
     def verbatim(self, names: list[str]) -> Collection[str]:
         """Which of a file's columns must be read as they are spelled, though they may look like numbers."""

@@ -79,10 +79,8 @@ def build_threat(settings: Settings, table: Table, model: Fitted | None = None) 
         return default_threat().replace(**changes)
     if changes.get("scale") == "std":
         raise InputError("A model file holds only its features' ranges, so scale must be 'range'.")
-    if "radius" in changes and not by_feature(
-        model.threat_.scale
-    ):  # a bare number is in the data's own units
-        changes.setdefault("scale", None)
+    if "radius" in changes and not by_feature(model.threat_.scale):
+        changes.setdefault("scale", None)  # a bare number is in the data's own units
     return remembering(amended(model.threat_, features_of(model), **changes), model)
 
 

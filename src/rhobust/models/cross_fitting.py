@@ -6,7 +6,8 @@ from typing import NamedTuple
 
 import numpy as np
 
-from rhobust._utils.arrays import Array, Matrix, is_sparse, row_cells
+from rhobust._utils.arrays import Array, Matrix, row_cells
+from rhobust._utils.rows import fingerprints
 from rhobust.models.base import Snapshot
 from rhobust.models.probabilities import ProbabilityMap
 from rhobust.models.training import Training, Trial
@@ -81,7 +82,6 @@ def _spread(model: Snapshot, data: Training) -> float:
 
 def _folds(X: Matrix, labels: Array) -> Array:
     """A fold for each row. Identical rows share one, and neither order nor repetition of rows matters."""
-    probe = np.random.default_rng(0).uniform(1, 2, X.shape[1])
-    fingerprints = X @ probe if is_sparse(X) else np.nansum(X * probe, axis=1)
-    ranks = np.unique(np.column_stack([labels, np.nan_to_num(fingerprints)]), axis=0, return_inverse=True)[1]
+    keys = np.column_stack([labels, np.nan_to_num(fingerprints(X))])
+    ranks = np.unique(keys, axis=0, return_inverse=True)[1]
     return ranks.ravel() % FOLDS

@@ -13,6 +13,10 @@ if TYPE_CHECKING:
     from rhobust.models.base import Case
 
 
+#: A library's log or power may be out of order by this many units in the last place.
+ULPS_OUT_OF_ORDER = 4
+
+
 @dataclass(frozen=True, eq=False)
 class NumberTerm:
     """The features that one column of numbers alone decides.

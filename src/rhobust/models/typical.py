@@ -23,7 +23,7 @@ class Typical:
     def of(cls, X: Matrix) -> "Typical":
         """The typical values of the rows ``X``.
 
-        >>> Typical.of(np.array([[0, 1], [0, 2], [0, 3], [0, 4]])).at(1).tolist()
+        >>> Typical.of(np.array([[0, 1], [0, 2], [0, 3], [0, 4]])).values.ravel().tolist()
         [1.0, 2.0, 3.0, 4.0]
         """
         sample = X[:: max(1, X.shape[0] // SAMPLE_ROWS)]
@@ -31,9 +31,3 @@ class Typical:
         features = np.flatnonzero(dense((sample != 0).sum(axis=0)).ravel() >= LEVELS[0] * rows)
         ordered = np.sort(dense(sample[:, features]), axis=0)
         return cls(features, ordered[[int(level * rows) for level in LEVELS]].astype(float))
-
-    def at(self, feature: int) -> Array:
-        """The values of one feature, rising."""
-        place = np.searchsorted(self.features, feature)
-        listed = place < len(self.features) and self.features[place] == feature
-        return self.values[:, place] if listed else np.zeros(len(LEVELS))

@@ -7,10 +7,14 @@ import numpy as np
 
 from rhobust.reporting.words import amount, percent
 from rhobust.workflow.assessment import Assessment
-from rhobust.workflow.curves import Curve, operating_at, stated_strength, strength_curves, trade_off_curves
-
-#: The tops of an axis of shares that divide into four round steps.
-TOPS = (0.02, 0.04, 0.08, 0.2, 0.4, 0.6, 0.8, 1)
+from rhobust.workflow.curves import (
+    Curve,
+    operating_at,
+    round_top,
+    stated_strength,
+    strength_curves,
+    trade_off_curves,
+)
 
 
 @dataclass(frozen=True)
@@ -51,13 +55,9 @@ def trade_off_chart(result: Assessment) -> Chart | None:
     if not curves:
         return None
     limit = point.max_false_alarms if point else None
-    right = _top(max(limit or 0, *(curve.x.max() for curve in curves.values())))
+    right = round_top(max(limit or 0, *(curve.x.max() for curve in curves.values())))
     ticks = np.linspace(0, right, 5).tolist()
     return _chart(curves, right, ticks, percent, limit, operating_at(result.report))
-
-
-def _top(highest: float) -> float:
-    return next((top for top in TOPS if highest <= top), 1)
 
 
 def _chart(
@@ -68,7 +68,7 @@ def _chart(
     mark: float | None,
     dot: tuple[float, float] | None = None,
 ) -> Chart:
-    top = _top(max(curve.y.max() for curve in curves.values()))
+    top = round_top(max(curve.y.max() for curve in curves.values()))
 
     def place(x: float, y: float) -> tuple[float, float]:
         return round(100 * x / right, 2), round(100 - 100 * y / top, 2)

@@ -12,6 +12,7 @@ from rhobust.evaluation.report import Report
 from rhobust.reporting.controls import Controls
 from rhobust.reporting.words import counted, percent
 from rhobust.workflow.assessment import Assessment
+from rhobust.workflow.judging import attacking_classes
 from rhobust.workflow.standing import Standing
 
 #: Errors from which a figure is shown as a warning, and as bad news.
@@ -167,7 +168,7 @@ class Verdict:
         )
         if honest is None or honest.clean_error <= point.max_false_alarms:
             return [Sentence(promise)]
-        if np.count_nonzero(~self.report.threat.movers(self.report.classes)[: self.report.known_classes]) > 1:
+        if np.count_nonzero(~attacking_classes(self.report)) > 1:
             mixed = "The figure above also counts honest rows taken for another honest class, which the limit does not."
             return [Sentence(promise), Sentence(mixed, Tone.WARNING)]
         if honest.interval("clean")[0] > point.max_false_alarms:

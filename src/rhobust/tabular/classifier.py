@@ -18,7 +18,7 @@ from rhobust._utils.frames import Rows, as_frame, with_numbers
 from rhobust.tabular.encoder import TableEncoder
 from rhobust.tabular.layout import Reading
 from rhobust.tabular.translation import translate
-from rhobust.threat import Threat, default_threat
+from rhobust.threat import Threat, threat_or_default
 
 
 class UnseenCategoryWarning(UserWarning):
@@ -73,10 +73,7 @@ class TableClassifier(ClassifierMixin, BaseEstimator):
         if not hasattr(self.estimator, "threat"):
             name = type(self.estimator).__name__
             raise InputError(f"TableClassifier takes one of rhobust's estimators, not a {name}.")
-        threat = default_threat() if self.estimator.threat is None else self.estimator.threat
-        if not isinstance(threat, Threat):
-            raise InputError(f"threat must be a Threat, such as Threat(0.1), not {threat!r}.")
-        return threat
+        return threat_or_default(self.estimator.threat)
 
     @property
     def classes_(self) -> Array:

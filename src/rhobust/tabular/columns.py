@@ -9,7 +9,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 import pandas as pd
-from scipy import sparse
+import scipy
 
 from rhobust._utils.arrays import Array, Matrix, dense
 from rhobust._utils.errors import InputError, listing
@@ -104,7 +104,7 @@ class Column:
         positions = np.array([*places, gap], dtype=np.int32)[codes]
         if len(self._gaps) > 1:
             empty = np.flatnonzero(codes < 0)
-            positions[empty] = [self._gaps.get(_gap_kind(cell), self.fill) for cell in cells.iloc[empty]]
+            positions[empty] = [self._gaps.get(gap_kind(cell), self.fill) for cell in cells.iloc[empty]]
         return Cells(positions, note)
 
     def _read_numbers(self, cells: pd.Series, exact: bool) -> Cells:
@@ -144,7 +144,7 @@ class Column:
     @cached_property
     def _gaps(self) -> dict[str, int]:
         """The categories that are empty cells. scikit-learn tells None from NaN."""
-        return {_gap_kind(value): at for at, value in enumerate(self.categories or ()) if pd.isna(value)}
+        return {gap_kind(value): at for at, value in enumerate(self.categories or ()) if pd.isna(value)}
 
     @cached_property
     def _gap(self) -> int:
@@ -172,7 +172,7 @@ class Column:
     def write(self, cells: pd.Series, rows: Array, values: Matrix, exact: bool) -> pd.Series:
         """``cells`` with the ``rows`` set to what their columns of the matrix hold. NaN is a missing cell."""
         if self.words is not None:
-            held = sparse.csr_array(values != 0)
+            held = scipy.sparse.csr_array(values != 0)
             messages = ("" if pd.isna(cell) else str(cell) for cell in cells.iloc[rows])
             words = np.split(held.indices, held.indptr[1:-1])
             return _with_texts(cells, rows, list(map(self.words.rewrite, messages, words)))
@@ -194,7 +194,8 @@ def _as_number(cell: object) -> float | None:
     return None
 
 
-def _gap_kind(cell: object) -> str:
+def gap_kind(cell: object) -> str:
+    """Which of the empty cells that scikit-learn tells apart this is, such as NaN or None."""
     return "NaN" if isinstance(cell, Real) else repr(cell)
 
 

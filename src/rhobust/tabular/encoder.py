@@ -14,7 +14,8 @@ from rhobust._utils.arrays import Array, Matrix
 from rhobust._utils.errors import InputError, listing
 from rhobust._utils.frames import Rows, as_frame, distinct, with_numbers
 from rhobust._utils.spellings import bit, meaning, spells_missing, two_levels
-from rhobust.tabular.layout import Column, Layout
+from rhobust.tabular.columns import Column
+from rhobust.tabular.layout import Layout
 from rhobust.tabular.words import Words
 
 #: Rarer categories share a column, since each would have too few rows to fit a weight on.

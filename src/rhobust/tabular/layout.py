@@ -7,13 +7,12 @@ from functools import cached_property
 
 import numpy as np
 import pandas as pd
-from scipy import sparse
+import scipy  # which loads `sparse` on first use, so that predicting on dense rows starts sooner
 
 from rhobust._utils.arrays import Array, Matrix, chunks, dense, is_sparse
 from rhobust._utils.frames import Rows, as_frame, select_columns
 from rhobust._utils.spellings import plain
-from rhobust.tabular.columns import Cells
-from rhobust.tabular.columns import Column as Column
+from rhobust.tabular.columns import Cells, Column
 
 #: Wider rows go as many at a time as rows of this width, since each column costs a call for each chunk.
 _WIDEST_CHUNK = 256
@@ -107,7 +106,7 @@ class Layout:
         """``table`` with the cells changed in which ``X`` differs from its encoding."""
         before = self.encode(table)
         if is_sparse(X) or is_sparse(before):
-            X, before = sparse.csc_array(X), sparse.csc_array(before)
+            X, before = scipy.sparse.csc_array(X), scipy.sparse.csc_array(before)
         changed = before != X
         result = table.copy()
         for position, (column, name) in enumerate(zip(self.columns, self.names_in(table), strict=True)):
@@ -146,10 +145,8 @@ class Reading:
     def matrices(self) -> Iterator[Matrix]:
         """The rows as numbers, a chunk at a time, so that a large table is never encoded whole."""
         layout = self.layout
-        return map(
-            self.matrix,
-            chunks(self.rows, len(layout.columns) if layout.sparse else layout.width, _CHUNK_CELLS),
-        )
+        width = len(layout.columns) if layout.sparse else layout.width
+        return map(self.matrix, chunks(self.rows, width, _CHUNK_CELLS))
 
     def matrix(self, rows: slice | None = None) -> Matrix:
         """Some of the rows, or all, as numbers."""
@@ -172,10 +169,10 @@ class Reading:
         for slot, (columns, values) in enumerate(self._entries(rows)):
             indices[:, slot], data[:, slot] = columns, values
         row_starts = np.arange(count + 1, dtype=np.int32 if data.size < 2**31 else np.int64) * per_row
-        X = sparse.csr_array((data.ravel(), indices.ravel(), row_starts), (count, layout.width))
+        X = scipy.sparse.csr_array((data.ravel(), indices.ravel(), row_starts), (count, layout.width))
         X.eliminate_zeros()
         for start, words in self._words(rows):
-            X = X + sparse.csr_array((words.data, words.indices + start, words.indptr), X.shape)
+            X = X + scipy.sparse.csr_array((words.data, words.indices + start, words.indptr), X.shape)
         return X
 
     def _entries(self, rows: slice) -> Iterator[tuple[int | Array, Array | float]]:

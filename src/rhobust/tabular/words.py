@@ -8,7 +8,7 @@ from functools import cached_property
 
 import numpy as np
 import pandas as pd
-from scipy import sparse
+import scipy
 
 from rhobust._utils.arrays import Matrix
 from rhobust._utils.frames import distinct
@@ -17,6 +17,8 @@ from rhobust._utils.frames import distinct
 MIN_MESSAGES = 2
 #: Only the commonest words are kept, which bounds the size of a model file.
 MAX_WORDS = 20_000
+Analyser = Callable[[str], Iterable[str]]
+
 _WORD = re.compile(r"\w+|[$£€¥₹]")
 _DIGIT = re.compile(r"\d")
 _PIECE = re.compile(r"\w+|\W")
@@ -40,14 +42,16 @@ class Words:
     """
 
     vocabulary: tuple[str, ...]
-    analyser: Callable[[str], Iterable[str]] = words_in
+    analyser: Analyser = words_in
 
     @classmethod
-    def learn(cls, messages: pd.Series) -> "Words":
-        """The vocabulary of some training messages."""
-        counts = Counter(word for message in messages.dropna() for word in set(words_in(str(message))))
-        common = sorted((-count, word) for word, count in counts.items() if count >= MIN_MESSAGES)
-        return cls(tuple(sorted(word for _, word in common[:MAX_WORDS])))
+    def learn(
+        cls, messages: pd.Series, analyser: Analyser = words_in, min_messages: int = MIN_MESSAGES
+    ) -> "Words":
+        """The vocabulary of some messages."""
+        counts = Counter(word for message in messages.dropna() for word in set(analyser(str(message))))
+        common = sorted((-count, word) for word, count in counts.items() if count >= min_messages)
+        return cls(tuple(sorted(word for _, word in common[:MAX_WORDS])), analyser)
 
     @cached_property
     def _positions(self) -> dict[str, int]:
@@ -63,7 +67,7 @@ class Words:
         starts = np.cumsum([0, *map(len, rows), 0], dtype=np.int32)  # the last row is the missing message
         columns = np.fromiter((position for row in rows for position in row), np.int32)
         shape = (len(rows) + 1, len(self.vocabulary))
-        return sparse.csr_array((np.ones(len(columns)), columns, starts), shape)[codes]
+        return scipy.sparse.csr_array((np.ones(len(columns)), columns, starts), shape)[codes]
 
     def rewrite(self, message: str, positions: Iterable[int]) -> str:
         """``message`` edited to hold just these words of the vocabulary: some are cut out, some appended.

@@ -10,7 +10,7 @@ from typing import Literal, NamedTuple
 
 import numpy as np
 
-from rhobust._utils.arrays import Array, Matrix, dense
+from rhobust._utils.arrays import Array
 from rhobust.threat.region import Region
 
 
@@ -65,8 +65,8 @@ def _edits(region: Region, X: Array) -> Iterator[tuple[Literal["flips", "lies"],
     flips, steps, blanks = flipping(region), stepping(region), blanking(region)
     for feature in np.flatnonzero(flips | steps | blanks):
         columns, marker = np.array([feature]), region.absent[feature]
-        missing = missing_cells(region, X, columns)[:, 0]
-        for target in step_targets(region, columns, X[:, feature], missing):
+        missing = region.missing_cells(X, columns)[:, 0]
+        for target in region.step_targets(columns, X[:, feature], missing):
             able = ~np.isnan(target)
             if flips[feature]:
                 yield "flips", columns, able & ~missing, {feature: target}
@@ -109,28 +109,3 @@ def locked(region: Region, features: Array) -> Region:
         blank=np.where(chosen, np.nan, region.blank),
         groups=tuple(group for group in region.groups if not chosen[group].any()),
     )
-
-
-def step_targets(
-    region: Region, features: Array, values: Array, missing: Array | bool = False
-) -> list[Array]:
-    """``Region.steps`` for any cells: their values after a step down, and up, or NaN.
-
-    ``features`` and ``missing`` broadcast against ``values``.
-    """
-    zero_one = (region.zero_one | flipping(region))[features]
-    low, high = region.low[features], region.high[features]
-    targets = []
-    for step, way, end in ((-1.0, region.fall, 0.0), (1.0, region.rise, 1.0)):
-        target = np.where(zero_one, end, np.add(values, step, dtype=float))
-        changes = np.where(missing, zero_one, step * (target - values) > 0)
-        targets.append(np.where(changes & way[features] & (low <= target) & (target <= high), target, np.nan))
-    return targets
-
-
-def missing_cells(region: Region, X: Matrix, features: Array) -> Array:
-    """(rows, features): whether each cell of these features is missing."""
-    markers = region.absent[features]
-    missing = np.zeros((X.shape[0], len(features)), dtype=bool)
-    missing[:, markers >= 0] = dense(X[:, markers[markers >= 0]]) != 0
-    return missing

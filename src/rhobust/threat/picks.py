@@ -11,7 +11,7 @@ from scipy import sparse
 
 from rhobust._utils.arrays import Array, Matrix, dense, is_sparse
 from rhobust.threat.continuous import Pull
-from rhobust.threat.discrete import blanking, flipping, missing_cells, step_targets, stepping
+from rhobust.threat.discrete import blanking, flipping, stepping
 from rhobust.threat.region import Region
 
 #: Ranks among dense steps are counted in single bytes up to this many steps.
@@ -158,7 +158,7 @@ def _best_slots(gains: Array, count: int) -> tuple[Array, Array]:
 def _step_sizes(region: Region, features: Array, values: Array) -> tuple[Array, Array]:
     """How much further than δ alone a step takes cells that are not missing, down and up."""
     budget = _box_budget(region, features)
-    down, up = step_targets(region, features, values)
+    down, up = region.step_targets(features, values)
     return np.fmax(values - down - budget, 0), np.fmax(up - values - budget, 0)
 
 
@@ -199,7 +199,7 @@ class _DenseSteps(NamedTuple):
     def of(cls, region: Region, X: Array, features: Array, count: int) -> "_DenseSteps | None":
         """None if a step's length differs between rows, as for a 0/1 feature with other values."""
         values = np.ascontiguousarray(X[:, features].T, dtype=float)
-        present = ~missing_cells(region, X, features).T
+        present = ~region.missing_cells(X, features).T
         sizes = np.concatenate([side * present for side in _step_sizes(region, features[:, None], values)])
         lengths, able = sizes.max(axis=1, initial=0), sizes > 0
         if np.any(able & (sizes != lengths[:, None])):
@@ -234,7 +234,7 @@ class _SparseSteps:
         self._features, self._count, self._height = features, count, X.shape[0]
         self._zero_sizes = _step_sizes(region, features, np.zeros(len(features)))
         marked = np.flatnonzero(region.absent[features] >= 0)
-        gap_rows, gaps = np.nonzero(missing_cells(region, X, features[marked]))
+        gap_rows, gaps = np.nonzero(region.missing_cells(X, features[marked]))
         filled = sparse.coo_array(X[:, features])
         # Cells are listed by row. A missing one is listed with steps of no length.
         filled_keys = filled.row.astype(np.int64) * len(features) + filled.col
@@ -328,10 +328,10 @@ class _Gappy:
     def __init__(self, region: Region, X: Matrix, features: Array) -> None:
         column = features[:, None]
         values = np.ascontiguousarray(dense(X[:, features]).T, dtype=float)
-        missing = missing_cells(region, X, features).T
+        missing = region.missing_cells(X, features).T
         self._cells = np.array([column, region.absent[column]])
         blank = np.where(missing, np.nan, region.blank[column])
-        targets = np.array([*step_targets(region, column, values, missing), blank])
+        targets = np.array([*region.step_targets(column, values, missing), blank])
         steps, flips = stepping(region)[column], flipping(region)[column]
         possible = ~np.isnan(targets)
         self._as_lie = possible & np.array([steps, steps, blanking(region)[column]])

@@ -12,8 +12,7 @@ from rhobust._utils.arrays import (
     Array,
     Matrix,
     chunks,
-    column_extremes,
-    column_moments,
+    column_spreads,
     dense,
     is_sparse,
 )
@@ -115,7 +114,9 @@ class Observed:
 
     def spread(self, measure: str) -> Array:
         """Each feature's "range" or "std" over the cells that are not missing. That of text is 0."""
-        return np.concatenate([[0.0] if block is None else _spread(block, measure) for block in self.blocks])
+        return np.concatenate(
+            [[0.0] if block is None else column_spreads(block, measure) for block in self.blocks]
+        )
 
     def _column(self, position: int) -> Array:
         block, within = (self.blocks[0], position) if len(self.blocks) == 1 else (self.blocks[position], 0)
@@ -181,14 +182,3 @@ def _has_gaps(X: Matrix) -> Array:
     elif X.dtype.kind == "f" and X.size and np.isnan(X.min()):
         gaps = np.isnan(X.min(axis=0))
     return gaps
-
-
-def _spread(X: Matrix, measure: str) -> Array:
-    if not X.shape[0]:
-        return np.zeros(X.shape[1])
-    low, high = column_extremes(X)
-    spread = high - low if measure == "range" else np.where(high > low, column_moments(X)[1], 0.0)
-    for feature in np.flatnonzero(np.isnan(low)):
-        cells = dense(X[:, [feature]])
-        [spread[feature]] = _spread(cells[~np.isnan(cells)][:, None], measure)
-    return spread

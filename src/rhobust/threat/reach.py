@@ -20,9 +20,7 @@ from rhobust.threat.discrete import (
     entangled,
     flipping,
     locked,
-    missing_cells,
     single_changes,
-    step_targets,
     stepping,
 )
 from rhobust.threat.picks import WorstChanges
@@ -105,7 +103,7 @@ class Reach:
 
 def feature_ranges(region: Region, X: Matrix, features: Array) -> tuple[Array, Array]:
     """The least and the greatest value that each cell of these features can be given, as (rows, features)."""
-    values, missing = dense(X[:, features]).astype(float), missing_cells(region, X, features)
+    values, missing = dense(X[:, features]).astype(float), region.missing_cells(X, features)
     budget = region.radius * region.scale[features] * ~missing
     least = values - np.clip(values - region.low[features], 0, budget * region.fall[features])
     most = values + np.clip(region.high[features] - values, 0, budget * region.rise[features])
@@ -113,9 +111,7 @@ def feature_ranges(region: Region, X: Matrix, features: Array) -> tuple[Array, A
         return least, most
     steps, blanks = stepping(region), blanking(region)
     stepped = steps[features] | (flipping(region)[features] & ~missing)
-    targets = [
-        np.where(stepped, target, np.nan) for target in step_targets(region, features, values, missing)
-    ]
+    targets = [np.where(stepped, target, np.nan) for target in region.step_targets(features, values, missing)]
     targets.append(np.where(blanks[features] & ~missing, region.blank[features], np.nan))
     # Markers and categories are set and cleared by lies about other features.
     settable, clearable = np.zeros((2, len(steps)), dtype=bool)

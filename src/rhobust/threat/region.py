@@ -81,27 +81,39 @@ class Region:
         return np.flatnonzero(self.stepped & (self.zero_one | needs_lie) & bool(self.lies))
 
     def steps(self, X: Array) -> tuple[Array, Array, Array]:
-        """The ``stepping`` features, and the values that a lie can give them in each dense row: down, and up.
+        """The ``stepping`` features, and the values that a lie can give them in each dense row: down, and up."""
+        features = self.stepping
+        down, up = self.step_targets(features, X[:, features], self.missing_cells(X, features))
+        return features, down, up
+
+    def step_targets(self, features: Array, values: Array, missing: Array | bool = False) -> list[Array]:
+        """The values of cells after a step down, and up. ``features`` and ``missing`` broadcast against them.
 
         A value is NaN where the direction or the bounds forbid it. A missing whole number takes no step. A
         missing 0/1 feature can take both if its ``absent`` column is its own, and that then turns 0.
         """
-        features = self.stepping
-        values, zero_one, absent = (
-            X[:, features].astype(float),
-            self.zero_one[features],
-            self.absent[features],
-        )
-        missing = (X[:, absent] != 0) & (absent >= 0)
+        zero_one = self.zero_one[features]
+        fillable = zero_one & self._has_own_marker[features]
+        low, high = self.low[features], self.high[features]
+        targets = []
+        for step, way, end in ((-1.0, self.fall, 0.0), (1.0, self.rise, 1.0)):
+            target = np.where(zero_one, end, np.add(values, step, dtype=float))
+            changes = np.where(missing, fillable, step * (target - values) > 0)
+            allowed = changes & way[features] & (low <= target) & (target <= high)
+            targets.append(np.where(allowed, target, np.nan))
+        return targets
+
+    @cached_property
+    def _has_own_marker(self) -> Array:
         markers, users = np.unique(self.absent[self.absent >= 0], return_counts=True)
-        fillable = zero_one & np.isin(absent, markers[users == 1])
-        down, up = np.where(zero_one, 0.0, values - 1), np.where(zero_one, 1.0, values + 1)
+        return np.isin(self.absent, markers[users == 1])
 
-        def allowed(new: Array, direction: Array, changes: Array) -> Array:
-            inside = (self.low[features] <= new) & (new <= self.high[features])
-            return np.where(direction[features] & inside & np.where(missing, fillable, changes), new, np.nan)
-
-        return features, allowed(down, self.fall, down < values), allowed(up, self.rise, up > values)
+    def missing_cells(self, X: Matrix, features: Array) -> Array:
+        """(rows, features): whether each cell of these features is missing."""
+        markers = self.absent[features]
+        missing = np.zeros((X.shape[0], len(features)), dtype=bool)
+        missing[:, markers >= 0] = dense(X[:, markers[markers >= 0]]) != 0
+        return missing
 
     def name(self, feature: int) -> str:
         """How a message refers to a feature."""

@@ -267,6 +267,20 @@ def default_threat() -> Threat:
     return Threat(DEFAULT_RADIUS, scale="range")
 
 
+def check_threat(threat: object) -> None:
+    """Refuse anything else where a threat is expected."""
+    if not isinstance(threat, Threat):
+        raise InputError(f"threat must be a Threat, such as Threat(0.1), not {threat!r}.")
+
+
+def threat_or_default(threat: Threat | None) -> Threat:
+    """An estimator's ``threat`` argument, checked."""
+    if threat is None:
+        return default_threat()
+    check_threat(threat)
+    return threat
+
+
 def exponent(norm: float | str) -> float:
     """p from 1, 2, "inf", "l2", "linf" and the like."""
     try:

@@ -13,6 +13,7 @@ from sklearn.utils.validation import check_is_fitted
 
 from rhobust._utils.arrays import Array, Matrix, column_extremes, dense, is_sparse
 from rhobust._utils.frames import Rows, as_matrix
+from rhobust._utils.standardising import Standardiser
 from rhobust.estimators import RobustClassifier
 from rhobust.evaluation.reading import as_classifier
 from rhobust.losses import Logistic
@@ -78,10 +79,9 @@ def logistic_regression(X: Matrix, y: Array, weights: Array) -> LogisticRegressi
     low, high = column_extremes(X)
     inverse_range = np.divide(1, high - low, out=np.zeros(X.shape[1]), where=high > low)
     origin = np.zeros(X.shape[1]) if is_sparse(X) else low
-    scaled = X.multiply(inverse_range).tocsr() if is_sparse(X) else (X - origin) * inverse_range
-    model = LogisticRegression(max_iter=1000).fit(scaled, y, weights)
-    model.coef_ = model.coef_ * inverse_range
-    model.intercept_ = model.intercept_ - model.coef_ @ origin
+    scaler = Standardiser(origin, inverse_range)
+    model = LogisticRegression(max_iter=1000).fit(scaler.apply(X), y, weights)
+    model.coef_, model.intercept_ = scaler.fold(model.coef_, model.intercept_)
     return model
 
 
@@ -94,9 +94,7 @@ def boosting(X: Matrix, y: Array, weights: Array, random_state: int) -> Any:
     else:
         model = HistGradientBoostingClassifier(
             max_iter=rounds,
-            min_samples_leaf=int(
-                np.clip(len(y) // 10, 1, 20)
-            ),  # the default of 20 cannot split a small table
+            min_samples_leaf=min(max(len(y) // 10, 1), 20),  # the default of 20 cannot split a small table
             l2_regularization=1,  # as XGBoost has; without it, rare classes make the rounds diverge
             early_stopping=False,
             random_state=random_state,

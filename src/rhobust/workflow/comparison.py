@@ -17,7 +17,7 @@ from rhobust.evaluation.report import Report
 from rhobust.losses import Loss
 from rhobust.models.base import FAMILIES
 from rhobust.models.operating_point import check_rate
-from rhobust.threat import Threat, default_threat
+from rhobust.threat import Threat, threat_or_default
 from rhobust.workflow.assessment import Assessment
 from rhobust.workflow.baselines import baseline_fitters, fitted_own, in_place_of
 from rhobust.workflow.choice import Settings, choose, fit_copy
@@ -75,9 +75,7 @@ def compare(
     """
     if model not in ("auto", *FAMILIES):
         raise InputError(f"The model must be one of {listing(['auto', *FAMILIES])}, not {model!r}.")
-    if not isinstance(threat, Threat | None):
-        raise InputError(f"threat must be a Threat, such as Threat(0.1), not {threat!r}.")
-    threat = threat or default_threat()
+    threat = threat_or_default(threat)
     seed = random_state if isinstance(random_state, int) else check_random_state(random_state).randint(2**31)
     rows = partition(X, y, test_size, test, group, time, np.random.default_rng(seed))
     classes, sizes = np.unique(rows.y_train, return_counts=True)
@@ -100,10 +98,10 @@ def compare(
     progress("Evaluating on the held-out rows")
     report = evaluate(fitted, rows.X_test, rows.y_test, progress=False, n_jobs=ALL_CORES)
     _calibrate(fitted, rows)
+    findings = examine(rows.X_train, rows.y_train, report.X, threat, report.translation.allowances())
     with warnings.catch_warnings(action="ignore"):
-        judged = partial(
-            judge, X=rows.X_test, y=rows.y_test, threat=report.threat, rate=_matching_rate(fitted, report)
-        )
+        rate = _matching_rate(fitted, report)
+        judged = partial(judge, X=report.X, y=rows.y_test, threat=report.threat, rate=rate, earlier=report)
         baselines = {} if own is None else {"own": judged(own, labels=own_labels)}
         share = min(1, FULLY_SEARCHED_ROWS / len(rows.test))
         for name, fit in baseline_fitters(fitted, rows.X_train, rows.y_train, weights, seed).items():
@@ -127,7 +125,7 @@ def compare(
         split=rows.method,
         judged=fitted,
         choice=choice,
-        findings=examine(rows.X_train, rows.y_train, rows.X_test, threat, report.translation.allowances()),
+        findings=findings,
     )
     final.fitted_on_ = result.fitted_on
     return result
@@ -144,11 +142,11 @@ def _fit_noting_warnings(estimator: Any, X: Rows, y: Any, groups: Any) -> tuple[
 
 def _calibrate(fitted: Any, rows: Partition) -> None:
     """Fit the probabilities on the held-out rows of the classes that the model knows."""
-    known = np.flatnonzero(np.isin(rows.y_test, fitted.classes_))
+    known = rows.test[np.isin(rows.y_test, fitted.classes_)]
     known = known[:: max(1, len(known) // CALIBRATION_ROWS)]
-    if len(np.unique(rows.y_test[known])) > 1:
+    if len(np.unique(rows.y[known])) > 1:
         with warnings.catch_warnings(action="ignore"):  # the report's notes name unseen categories
-            fitted.calibrate(take(rows.X_test, known), rows.y_test[known])
+            fitted.calibrate(take(rows.X, known), rows.y[known])
 
 
 def _matching_rate(fitted: Any, report: Report) -> float | None:

@@ -16,8 +16,8 @@ STRENGTHS, FLOOR_STRENGTHS = 9, 5
 LEAST_TOP_COUNT = 4
 #: The rates of false alarms at which the trade-off is measured, as shares of the highest one shown.
 RATE_SHARES = (0, 0.04, 0.1, 0.2, 0.35, 0.5, 0.75, 1)
-#: The highest rate shown is the first of these that is at least twice the model's own.
-TOP_RATES = (0.02, 0.04, 0.08, 0.2, 0.4, 0.6, 0.8, 1)
+#: The tops of an axis of shares that divide into four round steps.
+_TOPS = (0.02, 0.04, 0.08, 0.2, 0.4, 0.6, 0.8, 1)
 
 
 class Curve(NamedTuple):
@@ -56,11 +56,15 @@ def trade_off_curves(result: Assessment) -> dict[str, Curve]:
     """Attackers let through against honest rows refused, as each model's threshold moves."""
     if len(result.report.sides) < 2 or result.report.snapshot is None:
         return {}
-    own = result.report.sides["honest"].clean_error
-    top = next((rate for rate in TOP_RATES if rate >= 2 * own), 1)
+    top = round_top(2 * result.report.sides["honest"].clean_error)
     reports = {"model": result.report, **result.baselines}
     movable = {name: report for name, report in reports.items() if name != "majority" and report.snapshot}
     return {name: _trade_off(report, top) for name, report in movable.items()}
+
+
+def round_top(highest: float) -> float:
+    """Where an axis of shares ends that must reach ``highest``."""
+    return next((top for top in _TOPS if highest <= top), 1)
 
 
 def operating_at(report: Report) -> tuple[float, float]:

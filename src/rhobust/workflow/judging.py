@@ -31,6 +31,7 @@ def judge(
     labels: Sequence[Any] | None = None,
     time_limit: float | None = None,
     share: float = 1.0,
+    earlier: Report | None = None,
 ) -> Report:
     """The model's report.
 
@@ -39,15 +40,16 @@ def judge(
             that cannot be read stays where it is.
         labels: what a model that knows its classes only as 0, 1, … means by each. See ``class_names``.
         share: how much of the usual search it gets.
+        earlier: another model's report on the same ``X``.
     """
     model = as_classifier(model, X)
     threat = on_own_columns(threat, model, X)
     request = Request(time_limit=time_limit, progress=False, n_jobs=ALL_CORES, share=share)
     if rate is None and labels is None:
-        return evaluate_as_requested(model, threat, X, y, request)
+        return evaluate_as_requested(model, threat, X, y, request, earlier)
     no_attack = Threat(0, profile=threat.profile)
     if labels is None:
-        at_rest = evaluate(model, X, y, no_attack, progress=False)
+        at_rest = evaluate_as_requested(model, no_attack, X, y, Request(progress=False), earlier)
     else:
         names = pd.unique(np.array([*labels, *y], dtype=object))
         numbers = pd.Index(names).get_indexer(y)

@@ -1,7 +1,6 @@
 """The user's rows, checked and parted into training and held-out rows."""
 
 from dataclasses import dataclass
-from functools import cached_property
 from typing import Any, Literal
 
 import numpy as np
@@ -10,7 +9,7 @@ import pandas as pd
 from rhobust._utils.arrays import Array, stack_rows
 from rhobust._utils.errors import InputError, choices, listing
 from rhobust._utils.frames import Rows, read_numbers, select_columns
-from rhobust._utils.labels import label_vector
+from rhobust._utils.labels import label_vector, numbered_labels
 from rhobust.estimators import MAX_CLASSES
 from rhobust.workflow.findings import identifiers
 from rhobust.workflow.split import held_out, latest, rows_of, take
@@ -24,6 +23,8 @@ FEW_CLASSES = 10
 class Partition:
     """All rows, and the positions of those to train on and to hold out.
 
+    ``X_train`` and ``X_test`` are copied out for each use, so that a large table is not held twice.
+
     Attributes:
         groups: a number for each row, shared by rows that belong together. None if the user named none.
     """
@@ -35,11 +36,11 @@ class Partition:
     method: Method
     groups: Array | None = None
 
-    @cached_property
+    @property
     def X_train(self) -> Rows:
         return take(self.X, self.train)
 
-    @cached_property
+    @property
     def X_test(self) -> Rows:
         return take(self.X, self.test)
 
@@ -79,9 +80,7 @@ def partition(
 
 
 def _label_numbers(y: Array) -> Array:
-    labels, classes = pd.factorize(y)
-    if labels.min(initial=0) < 0:
-        raise InputError(f"Row {labels.argmin()} (counting from 0) has no label.")
+    labels, classes = numbered_labels(y)
     if len(classes) < 2:
         raise InputError(f"The target holds only one class, {listing(classes)}. Two are needed.")
     if len(classes) > min(MAX_CLASSES, max(FEW_CLASSES, len(y) // 3)):

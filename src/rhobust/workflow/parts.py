@@ -10,7 +10,8 @@ from scipy import sparse
 
 from rhobust._utils.arrays import Array, Matrix, chunks, dense, is_sparse, row_cells
 from rhobust.models.base import least_margins
-from rhobust.tabular.layout import Column, Layout
+from rhobust.tabular.columns import Column
+from rhobust.tabular.layout import Layout
 
 #: Rows of a matrix -> one score for each row and class.
 Scores = Callable[[Matrix], Array]

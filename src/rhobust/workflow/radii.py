@@ -14,7 +14,7 @@ from rhobust._utils.labels import label_vector
 from rhobust.estimators import MajorityClassWarning
 from rhobust.evaluation.evaluate import evaluate
 from rhobust.tabular.classifier import TableClassifier
-from rhobust.threat import default_threat
+from rhobust.threat import threat_or_default
 from rhobust.workflow.choice import fit_copy
 from rhobust.workflow.split import folds, rows_of, take
 
@@ -36,7 +36,7 @@ def sweep(
     """
     X = rows_of(X)
     estimator = estimator.estimator if isinstance(estimator, TableClassifier) else estimator
-    threat = estimator.threat or default_threat()
+    threat = threat_or_default(estimator.threat)
     y = label_vector(y, X.shape[0])
     numbers = folds(X, pd.factorize(y)[0], cv, np.random.default_rng(random_state))
     models = [clone(estimator).set_params(threat=threat.at(radius)) for radius in radii]

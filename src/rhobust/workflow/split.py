@@ -8,6 +8,7 @@ import pandas as pd
 from rhobust._utils.arrays import Array, is_sparse
 from rhobust._utils.errors import InputError
 from rhobust._utils.frames import as_frame, with_numbers
+from rhobust._utils.rows import fingerprints
 
 #: How far, as a share of the size asked for, a split may miss it in order to keep rows together.
 TOLERANCE = 0.2
@@ -95,7 +96,7 @@ def take(X: Any, rows: Array) -> Any:
 def twin_numbers(X: Any) -> Array:
     """A number per row, from 0, that identical rows share."""
     if is_sparse(X):
-        return pd.factorize(X @ np.random.default_rng(0).uniform(1, 2, X.shape[1]), use_na_sentinel=False)[0]
+        return pd.factorize(fingerprints(X), use_na_sentinel=False)[0]
     table = pd.DataFrame(X, copy=False)
     total = np.zeros(len(table), dtype=np.uint64)
     for _, cells in table.items():

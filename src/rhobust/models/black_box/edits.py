@@ -4,7 +4,7 @@ import numpy as np
 
 from rhobust._utils.arrays import Array
 from rhobust.threat import Region
-from rhobust.threat.discrete import blanking, flipping, step_targets, stepping
+from rhobust.threat.discrete import blanking, flipping, stepping
 
 #: Stands in a place of a move that holds no edit.
 NO_EDIT = -1
@@ -48,7 +48,7 @@ class Edits:
         region, column, step = self._region, self.column[edits], self.step[edits]
         before, marker = X[rows, column], region.absent[column]
         missing = (marker >= 0) & (X[rows, marker] != 0)
-        down, up = step_targets(region, column, before, missing)
+        down, up = region.step_targets(column, before, missing)
         stepped: Array = np.where(step > 0, up, down)
         overshoots = abs(stepped.astype(X.dtype) - stepped) >= 1  # a whole number too large for its type
         stepped[overshoots | (missing & self._is_flip[edits])] = np.nan

@@ -14,7 +14,7 @@ from scipy import sparse
 
 from rhobust._utils.arrays import Array, Matrix, chunks, dense, is_sparse, stack_rows
 from rhobust.models.base import Case, Effort, Found, MarginBounds, Snapshot, UnreadableError, class_scores
-from rhobust.models.features import CategoryTerm, FeatureMap, NumberTerm
+from rhobust.models.features import ULPS_OUT_OF_ORDER, CategoryTerm, FeatureMap, NumberTerm
 from rhobust.models.linear.margins import NEGLIGIBLE, Margins
 from rhobust.models.linear.model import LinearModel
 from rhobust.threat import Region
@@ -22,8 +22,6 @@ from rhobust.threat.region import zero_one_columns
 
 #: Rows go in chunks of about this many (row, bend, class) cells, since each chunk calls every step again.
 _CELLS = 1 << 20
-#: A library's log or power may be out of order by this many units in the last place.
-_ULPS_OUT_OF_ORDER = 4
 
 
 class Worst(NamedTuple):
@@ -90,7 +88,7 @@ class AdditiveModel(Snapshot):
     ) -> "AdditiveModel":
         """From the model on the features, and its part on the columns that are not bent."""
         weights = class_scores(model.coef.T)
-        error_weights = _ULPS_OUT_OF_ORDER * model.error_weights
+        error_weights = ULPS_OUT_OF_ORDER * model.error_weights
         bent = [term for term in terms if isinstance(term, NumberTerm) and term.bent]
         return cls(
             straight, tuple(Bend(term, weights[term.features], error_weights[term.features]) for term in bent)

@@ -3,17 +3,18 @@
 import warnings
 from typing import Any
 
-import numpy as np
 from sklearn.exceptions import ConvergenceWarning
 
 from rhobust._utils.arrays import Array
 from rhobust._utils.errors import listing
 from rhobust._utils.rows import merged_rows
-from rhobust.estimators import MajorityClassWarning, RobustClassifier, Training
+from rhobust.estimators import MajorityClassWarning, RobustClassifier
 from rhobust.losses import Loss
+from rhobust.models.base import layers_from_data
 from rhobust.models.linear.model import LinearModel
 from rhobust.models.linear.solver.sample import Sample
 from rhobust.models.linear.solver.solve import solve
+from rhobust.models.training import Training
 from rhobust.threat import Threat
 
 
@@ -98,14 +99,13 @@ class RobustLinearClassifier(RobustClassifier):
             )
 
     def _shift(self, offsets: Array) -> None:
-        self.intercept_ = self.intercept_ + (np.diff(offsets) if len(self.coef_) == 1 else offsets)
+        self.intercept_ = self.snapshot().shifted(offsets).intercept.copy()
 
     def snapshot(self) -> LinearModel:
         return LinearModel(self.coef_, self.intercept_)
 
     def restore(self, data: dict[str, Any]) -> None:
-        [layer] = data["layers"]
-        self.coef_, self.intercept_ = np.array(layer["weights"], float), np.array(layer["offsets"], float)
+        [(self.coef_, self.intercept_)] = layers_from_data(data)
 
     def decision_function(self, X: Any) -> Array:
         """Scores, which are not probabilities: one per row for two classes, else one per row and class."""

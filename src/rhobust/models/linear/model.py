@@ -2,15 +2,16 @@
 
 from dataclasses import dataclass, replace
 from functools import cached_property
-from typing import Any, Literal, TypeAlias
+from typing import TYPE_CHECKING, Any, Literal, TypeAlias
 
 import numpy as np
 
 from rhobust._utils.arrays import Array, Matrix, frozen
 from rhobust.models.base import Case, Effort, Found, MarginBounds, Snapshot, UnreadableError, class_scores
 from rhobust.models.features import Affine, FeatureMap
-from rhobust.models.linear.breaking import least_strengths
-from rhobust.models.linear.margins import Margins
+
+if TYPE_CHECKING:
+    from rhobust.models.linear.margins import Margins
 
 #: How a score becomes a probability, by scikit-learn's names.
 Link: TypeAlias = Literal["logistic", "modified_huber"] | None
@@ -61,13 +62,22 @@ class LinearModel(Snapshot):
         return super().probability(scores)
 
     def bound(self, case: Case, effort: Effort) -> MarginBounds:
-        return Margins(self, case).bounds()
+        return self._facing(case).bounds()
 
     def inputs(self, case: Case) -> Matrix:
-        return Margins(self, case).worst_inputs()
+        return self._facing(case).worst_inputs()
 
     def breaking(self, case: Case, with_inputs: bool) -> tuple[Array, Found | None]:
-        return least_strengths(Margins(self, case), with_inputs)
+        from rhobust.models.linear.breaking import least_strengths
+
+        return least_strengths(self._facing(case), with_inputs)
+
+    def _facing(self, case: Case) -> "Margins":
+        from rhobust.models.linear.margins import (
+            Margins,  # a model that only predicts starts sooner without it
+        )
+
+        return Margins(self, case)
 
     def behind(self, features: FeatureMap) -> Snapshot:
         if features.affine is not None:

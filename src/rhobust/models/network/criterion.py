@@ -12,7 +12,7 @@ from rhobust.models.network.reading.live import LiveGraph
 from rhobust.models.network.running import placement, probing, unwrapped
 from rhobust.models.network.schedule import MarginLoss, Overshoot, Stage, check_loss
 from rhobust.models.network.scores import Scorer, class_labels, rival_margins
-from rhobust.threat import Threat
+from rhobust.threat import Threat, check_threat
 from rhobust.threat.steps import Neighbourhood
 
 #: Progress may pass 1 by this much, through rounding.
@@ -121,8 +121,7 @@ def worst_case_input(
 
 
 def _check(threat: Threat, steps: int) -> None:
-    if not isinstance(threat, Threat):
-        raise InputError(f"threat must be a Threat, such as Threat(0.1), not {threat!r}.")
+    check_threat(threat)
     threat.check_continuous()
     threat.check_resolved()
     if not (isinstance(steps, int) and steps >= 1):

@@ -28,7 +28,7 @@ from rhobust.models.network.running import plain_arithmetic, untouched
 from rhobust.models.network.scores import Scorer, as_scores
 from rhobust.models.network.verification.findings import Target
 from rhobust.models.network.verification.search import Search
-from rhobust.models.warped import WarpedModel
+from rhobust.models.network.warped import WarpedModel
 from rhobust.threat import Threat
 from rhobust.threat.steps import Neighbourhood
 

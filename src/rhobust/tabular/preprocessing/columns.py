@@ -1,6 +1,5 @@
 """The layout of a table for someone else's model, which takes its cells exactly as they are."""
 
-from collections import Counter
 from collections.abc import Hashable
 from typing import Any
 
@@ -10,10 +9,11 @@ from pandas.api.types import is_numeric_dtype
 
 from rhobust._utils.arrays import Matrix, is_sparse
 from rhobust._utils.frames import distinct, read_numbers
+from rhobust.tabular.columns import Column, gap_kind
 from rhobust.tabular.encoder import MAX_CATEGORIES, holds_messages
-from rhobust.tabular.layout import Column, Layout
+from rhobust.tabular.layout import Layout
 from rhobust.tabular.preprocessing.steps import Usage
-from rhobust.tabular.words import MAX_WORDS, Words
+from rhobust.tabular.words import Words
 
 #: What a liar makes up for an encoder that accepts unknown categories.
 UNSEEN = "(unseen)"
@@ -50,7 +50,7 @@ def observed_layout(table: pd.DataFrame) -> Layout:
         if _holds_numbers(cells):
             columns.append(Column(name, 0.0))
         elif holds_messages(cells):
-            columns.append(Column(name, 0, words=_common_words(cells)))
+            columns.append(Column(name, 0, words=Words.learn(cells, _plain_words, min_messages=1)))
         else:
             commonest = cells.value_counts().index[:MAX_CATEGORIES].tolist()
             columns.append(
@@ -62,11 +62,6 @@ def observed_layout(table: pd.DataFrame) -> Layout:
 def numbers_layout(names: Any) -> Layout:
     """Columns that all hold numbers, with no gap."""
     return Layout(tuple(Column(name, 0.0) for name in names))
-
-
-def _common_words(messages: pd.Series) -> Words:
-    counts = Counter(word for message in messages.dropna() for word in set(_plain_words(str(message))))
-    return Words(tuple(sorted(word for word, _ in counts.most_common(MAX_WORDS))), _plain_words)
 
 
 def _plain_words(message: str) -> list[str]:
@@ -88,7 +83,7 @@ def _encoded_column(cells: pd.Series, listed: list[Hashable], open_ended: bool) 
     """The encoder's categories, any others among the cells, and each kind of empty cell in either."""
     known = [value for value in listed if not pd.isna(value)]
     empty = [*(value for value in listed if pd.isna(value)), *cells[cells.isna()].tolist()]
-    gaps = list({"NaN" if isinstance(value, float) else repr(value): value for value in empty}.values())
+    gaps = list({gap_kind(value): value for value in empty}.values())
     strangers = cells.dropna()[~cells.dropna().isin(known)]
     only_nan = all(isinstance(value, float) for value in gaps)
     if strangers.empty and only_nan and (column := Column.of_categories(cells.name, known)).levels:

@@ -85,9 +85,8 @@ def choose_edges(ends: list[Array], rows: Array, max_bins: int, precision: float
     values = np.sort(values[np.isfinite(values)])
     below, above = values[:-1], values[1:]
     width = np.fmax.reduce(ends[1] - ends[0], initial=0.0)
-    rounding = precision * (
-        abs(below) + width
-    )  # an end near 0 may have come from numbers as large as the box
+    # An end near 0 may have come from numbers as large as the box.
+    rounding = precision * (abs(below) + width)
     gaps = np.flatnonzero(above - below > np.minimum(ROUNDINGS * rounding, NEGLIGIBLE_WIDTH * width))
     if len(gaps) >= max_bins:
         counts = np.diff(gaps, prepend=-1, append=len(values) - 1)

@@ -184,9 +184,8 @@ def _solve_leaves(pulls: Pulls, splits: Array, child: Array, l2: float, values: 
 def _reached_leaves(cells: Array, splits: Array, child: Array) -> tuple[Array, Array]:
     """The leaves that each box reaches, end to end, and where each box's leaves start."""
     starts = np.zeros(len(cells) + 1, np.int64)
-    reached = np.empty(
-        len(cells) * (len(child) // 2 + 1), np.int16
-    )  # only the part that is written takes memory
+    # Only the part that is written takes memory.
+    reached = np.empty(len(cells) * (len(child) // 2 + 1), np.int16)
     waiting = np.zeros(len(child) + 1, np.int64)
     count = 0
     for box in range(len(cells)):

@@ -47,7 +47,8 @@ def bound_margins(ensemble: TreeEnsemble, case: Case, effort: Effort) -> MarginB
     if effort.deadline is not None:
         effort = replace(effort, deadline=effort.deadline + waited)
     batch, clean = as_batch(ensemble, case)
-    search = Rounds(problem, batch, effort, int(effort.share * default_work(len(clean)))).run()
+    allowance = int(effort.share * default_work(len(clean)))
+    search = Rounds(problem, batch, effort, allowance).run(np.flatnonzero(clean >= 0))
     upper = np.where(search.upper > 0, np.minimum(search.upper, clean), clean)
     rows = np.flatnonzero(search.broken & (clean > 0))
     found, margins = confirmed(ensemble, case, rows, problem.moves.inputs(case.X[rows], search.values[rows]))

@@ -59,12 +59,10 @@ class Moves:
         absent = np.append(
             np.where(markers >= 0, len(markers) + np.arange(len(markers)), -1), [-1] * len(markers)
         )
+        # As an ℓ1 ball it keeps the steps that a smaller box would need.
         self._narrow = replace(
-            region.take(self._columns), absent=absent.astype(int), lies=region.lies, groups=()
+            region.take(self._columns), absent=absent.astype(int), lies=region.lies, groups=(), p=1.0
         )
-        self._narrow = replace(
-            self._narrow, p=1.0
-        )  # so that it keeps the steps that a smaller box would need
 
     def budgets(self, strengths: Array) -> Array:
         """(rows, resources): what each row may spend."""

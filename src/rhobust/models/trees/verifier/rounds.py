@@ -58,9 +58,10 @@ class Rounds:
     def broken(self) -> Array:
         return self.upper == -np.inf
 
-    def run(self) -> "Rounds":
-        """Do the search."""
-        started, rows, work = time.monotonic(), np.arange(len(self.lower)), LEAST_WORK
+    def run(self, rows: Array | None = None) -> "Rounds":
+        """Search some of the rows, or all."""
+        started, work = time.monotonic(), LEAST_WORK
+        rows = np.arange(len(self.lower)) if rows is None else rows
         if self.effort.deadline is None:
             work = max(work, min(self.allowance // max(len(rows), 1), AMPLE_WORK))
         transfers = self.problem.moves.region.p == math.inf and not self.problem.nearest

@@ -1,4 +1,4 @@
-"""A model that needs an affine map before it, behind steps that bend single columns.
+"""A network, which takes only an affine map before it, behind steps that bend single columns.
 
 A monotone step takes a column's range to a range of its features. So the model is given those features as further
 columns, each of which moves within a box of its row's own. An input that is found there is then taken back to the
@@ -14,12 +14,11 @@ from scipy import sparse
 from rhobust._utils.arrays import Array, Matrix, dense, namespace
 from rhobust._utils.floats import first_true
 from rhobust.models.base import Case, Effort, Found, MarginBounds, Snapshot, UnreadableError, least_margins
-from rhobust.models.features import Affine, FeatureMap, NumberTerm
+from rhobust.models.features import ULPS_OUT_OF_ORDER, Affine, FeatureMap, NumberTerm
 from rhobust.threat import Region
 from rhobust.threat.discrete import blanking, flipping, locked, single_changes, stepping
 
-#: A library's log or power may be out of order by a few units in the last place.
-_ULPS_OUT_OF_ORDER = 4 * np.finfo(float).eps
+_DISORDER = ULPS_OUT_OF_ORDER * np.finfo(float).eps
 
 
 @dataclass(frozen=True, eq=False)
@@ -65,7 +64,7 @@ class WarpedModel(Snapshot):
         affine = Affine(
             sparse.vstack([straight.slopes, copies], format="csr"),
             straight.offsets,
-            sparse.vstack([straight.slope_errors, _ULPS_OUT_OF_ORDER * copies], format="csr"),
+            sparse.vstack([straight.slope_errors, _DISORDER * copies], format="csr"),
             straight.offset_errors,
         )
         return cls(model.behind(FeatureMap(affine.slopes.shape[0], None, affine)), terms, features.width)
@@ -130,7 +129,7 @@ class WarpedModel(Snapshot):
         features = X[:, self.width : self.width + count]
         X[:, -2 * count : -count] = features - np.hstack([values.min(axis=1) for values in reachable])
         X[:, -count:] = np.hstack([values.max(axis=1) for values in reachable]) - features
-        X[:, -2 * count :] *= 1 + _ULPS_OUT_OF_ORDER
+        X[:, -2 * count :] *= 1 + _DISORDER
         widest = X[:, -2 * count :].reshape(-1, count).max(axis=0)
         margins = self.inner.bound(replace(case, X=X, region=self._boxed(case.region, widest)), effort)
         if margins.upper is None or margins.found is None:
