@@ -206,7 +206,7 @@ def test_the_fast_route_reads_as_the_slow_one(way, options, tmp_path, monkeypatc
         )
 
     expected, taken, grid = outcome(), [], delimited._Large.grid
-    for name, size in {"LARGE_BYTES": 0, "_HEAD_BYTES": 300, "_TAIL_BYTES": 100}.items():
+    for name, size in {"LARGE_BYTES": 0, "_HEAD_BYTES": 300, "_TAIL_BYTES": 100, "_PART_BYTES": 250}.items():
         monkeypatch.setattr(delimited, name, size)
     monkeypatch.setattr(delimited._Large, "grid", lambda *given: taken.append(grid(*given)) or taken[-1])
     assert outcome() == expected

@@ -154,3 +154,9 @@ def test_a_feature_s_range_is_the_reach_along_it(seed):
     reach = Reach(region, X)
     np.testing.assert_allclose(least, X - reach.worst(np.eye(WIDTH))[0].T, atol=1e-12)
     np.testing.assert_allclose(most, X + reach.worst(-np.eye(WIDTH))[0].T, atol=1e-12)
+
+
+def test_a_lie_cannot_fill_a_cell_whose_marker_is_shared():
+    threat = Threat(lies=1, binary=[0, 1], missing={0: 2, 1: 2})
+    drop = Reach(threat.region(3), np.array([[0.0, 0, 1], [0, 0, 0]])).worst(np.array([[-1.0, 0, 5]]))[0]
+    assert drop.tolist() == [[0, 1]]

@@ -160,13 +160,32 @@ def test_other_objectives(model, classes):
     assert_read_exactly(model.fit(X, LABELS[classes]))
 
 
-def test_both_walks_give_the_same_sums():
-    snapshot = trees.read(xgb(**CATEGORICAL).fit(GAPPY, LABELS[3]))
+@pytest.mark.parametrize("options", [CATEGORICAL, {}], ids=["walked", "swept"])
+def test_numpy_and_numba_give_the_same_sums(options):
+    snapshot = trees.read(xgb(**options).fit(GAPPY, LABELS[3]))
     rows = probes(snapshot)
     by_numpy, by_numba = np.tile(snapshot.intercept, (2, len(rows), 1))
     snapshot.walk.add_leaves(rows, by_numpy)
     snapshot.walk.add_leaves_compiled(rows, by_numba)
+    assert (snapshot.walk.sweep is None) == bool(options)
     assert np.array_equal(by_numpy, by_numba)
+
+
+@pytest.mark.parametrize(
+    ("leaves", "count", "swept"), [(128, 1, True), (129, 1, False), (128, 2, True), (86, 3, False)]
+)
+def test_trees_at_the_limits_of_a_byte(leaves, count, swept):
+    """Staircases on one feature, each with thresholds of its own: 255 nodes and 254 thresholds still fit."""
+    steps = np.arange(leaves, dtype=float)[:, None]
+    forest = ensemble.RandomForestClassifier(count).fit([[0], [1]], [0, 1])
+    forest.estimators_ = [
+        DecisionTreeClassifier().fit(steps + shift / 4, np.arange(leaves) % 2) for shift in range(count)
+    ]
+    snapshot, rows = trees.read(forest), np.arange(-2, leaves + 2, 1 / 8)[:, None]
+    sums = np.zeros((len(rows), 2))
+    snapshot.walk.add_leaves_compiled(rows, sums)
+    assert (snapshot.walk.sweep is not None) == swept
+    assert np.array_equal(sums / count, forest.predict_proba(rows))
 
 
 def test_absent_cells_are_missing_to_xgboost_alone():

@@ -20,7 +20,7 @@ from rhobust.models.base import Case, Effort, UnreadableError, least_margins
 from rhobust.models.features import FeatureMap, NumberTerm
 from rhobust.models.trees.arithmetic import Arithmetic, Ties
 from rhobust.models.trees.model import TreeEnsemble
-from rhobust.models.trees.verifier import rounds
+from rhobust.models.trees.verifier import rounds, transfer
 from tests.trees.enumeration import HALVES, is_allowed, least_sizes, reachable
 
 #: Three whole numbers, three flags, a group of three one-hot columns, and markers for columns 0 and 3.
@@ -140,6 +140,21 @@ def test_every_threat_equals_enumeration(name, classes):
         check(snapshot, model.predict, X, labels, threat, cuts_of(model)) for threat in REGIONS.values()
     ]
     assert 0.05 < np.mean(robust) < 0.9
+
+
+@pytest.mark.parametrize("dtype", [np.float64, np.float32])
+@pytest.mark.parametrize("name", ["xgboost", "lightgbm", "forest"])
+def test_inputs_that_are_passed_on_to_other_rows_equal_enumeration(name, dtype, monkeypatch):
+    passed_on, attack = [], transfer.Transfer.attack
+    monkeypatch.setattr(rounds, "_FIRST_WAVE", 8)
+    monkeypatch.setattr(transfer, "_STAKE", 1e6)
+    monkeypatch.setattr(
+        transfer.Transfer, "attack", lambda *given: passed_on.append(attack(*given)) or passed_on[-1]
+    )
+    model, (X, labels) = fitted(name, 3), rows(3, 4, 60)
+    for threat in ("box to the edge", "limited box", "box and lies"):
+        check(trees.read(model), model.predict, X.astype(dtype), labels, REGIONS[threat])
+    assert sum(len(broken) for broken, _ in passed_on) >= 5
 
 
 def case_of(threat, classes=2, count=30, movers=None):

@@ -13,10 +13,10 @@ from rhobust.threat.region import Region
 #: Maps weights (directions, rows) to the weighted sum of the rows' moves, (directions, features).
 Pull: TypeAlias = Callable[[Array], Array]
 
-#: A cut ball is worked out for so many cells at a time, so that its many temporaries stay in the cache.
-_CUT_BALL_CELLS = 1 << 16
-#: The moves of so many such chunks are kept for the gradient. The rest are worked out again, to bound memory.
-_KEPT_CHUNKS = 256
+#: A cut ball is worked out for so many cells at a time, which bounds its many temporaries and keeps calls few.
+_CUT_BALL_CELLS = 1 << 19
+#: So many cells of moves are kept for the gradient. The rest are worked out again, to bound memory.
+_KEPT_CELLS = 1 << 24
 
 
 def marked_by(region: Region) -> Matrix:
@@ -160,10 +160,12 @@ class CutBall:
         drop = np.repeat(-np.vecdot(shared, V)[:, None], self._X.shape[0], axis=1)
         jobs = list(np.ndindex(len(V), len(self._chunks)))
         kept: dict[tuple[int, int], _Cut] = {}
+        cells = 0
         for k, chunk in jobs:
             cut = self._cut(V[k], shared[k], chunk)
             drop[k, cut.rows] -= cut.differences @ V[k, cut.columns]
-            if len(kept) < _KEPT_CHUNKS:
+            cells += cut.differences.size
+            if cells <= _KEPT_CELLS:
                 kept[k, chunk] = cut
 
         def pull(weights: Array) -> Array:

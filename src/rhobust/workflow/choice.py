@@ -1,7 +1,7 @@
 """Building an estimator of a named family, and choosing a family on training rows alone."""
 
 import math
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
@@ -43,6 +43,7 @@ class Settings:
     max_false_alarms: float | None = None
     random_state: int | None = None
     n_jobs: int | None = None
+    beat_rivals: bool = True
 
     def estimator(self, kind: str) -> Any:
         """An unfitted estimator of one family."""
@@ -79,6 +80,7 @@ def choose(
     if units < LEAST_ROWS or np.sort(np.bincount(labels))[-2] < FOLDS or not settings.supremum:
         return Choice(SIMPLE)
     threat = settings.threat.resolve(X)  # on all the rows, so that each trial meets the same attacker
+    settings = replace(settings, beat_rivals=labels.max() < 2)  # with more classes it costs most of a trial
     random = np.random.default_rng(settings.random_state)
     if len(y) > SAMPLE_ROWS:
         sample = np.flatnonzero(~held_out(X, labels, 1 - SAMPLE_ROWS / len(y), random))

@@ -33,6 +33,8 @@ class RobustLinearClassifier(RobustClassifier):
             unit dual norm (with several classes, each difference of two rows is divided by its own), so
             margins are in the radius's units.
         supremum: whether the loss is applied to the worst case. If False, training ignores the attacker.
+        beat_rivals: whether the default is held to those three. With many classes that are nearly separable,
+            this is most of a fit's time.
         fit_intercept, class_weight, random_state: as in scikit-learn.
         n_jobs: how many joblib workers share the restarts. It does not change the model.
         max_false_alarms: the share of honest rows that may be refused; needs the threat's attackers. With
@@ -62,6 +64,7 @@ class RobustLinearClassifier(RobustClassifier):
         max_false_alarms: float | None = None,
         random_state: Any = None,
         n_jobs: int | None = None,
+        beat_rivals: bool = True,
     ) -> None:
         self.threat = threat
         self.loss = loss
@@ -71,6 +74,7 @@ class RobustLinearClassifier(RobustClassifier):
         self.max_false_alarms = max_false_alarms
         self.random_state = random_state
         self.n_jobs = n_jobs
+        self.beat_rivals = beat_rivals
 
     def _fit(self, data: Training) -> None:
         rows = merged_rows(data.X, data.labels, data.weights)
@@ -82,6 +86,7 @@ class RobustLinearClassifier(RobustClassifier):
             data.random,
             self.n_jobs,
             false_alarms=self.max_false_alarms,
+            beat_rivals=bool(self.beat_rivals),
         )
         self.coef_, self.intercept_ = solution.coef, solution.intercept
         self.loss_, self.ridge_ = solution.loss.replace(), solution.ridge

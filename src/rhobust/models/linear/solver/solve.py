@@ -41,6 +41,7 @@ def solve(
     n_jobs: int | None = None,
     unit_norm: bool = False,
     false_alarms: float | None = None,
+    beat_rivals: bool = True,
 ) -> Solution:
     """Minimise ``loss`` over the sample. None is a shifted sigmoid with a ridge that is chosen from the data.
 
@@ -53,7 +54,7 @@ def solve(
         if false_alarms and problem.classes == 2 and problem.intercept and sample.class_weights.all():
             objective, theta = for_rate(found, sample, false_alarms, random)
         else:
-            objective, theta = unbeaten(found, sample, random)
+            objective, theta = unbeaten(found, sample, random) if beat_rivals else found.best
         theta = _with_unit_norm(sample, theta) if unit_norm else theta
         return _solution(sample, theta, Sigmoid(SHIFT), objective.ridge)
     if not unit_norm:
