@@ -1,5 +1,6 @@
 """Training a small convolutional network on bounds, against the textbook recipe."""
 
+import math
 import time
 from collections.abc import Callable
 from functools import partial
@@ -18,8 +19,8 @@ from rhobust import Threat, evaluate
 from rhobust.torch import AdversarialLoss
 
 RADII = (0.1, 0.3)
-#: The epochs on all of MNIST, in batches of 128: as many as one core does in under ten minutes.
-EPOCHS = 20
+#: The training on all of MNIST goes by the clock.
+SECONDS, LONG_BATCH = 600, 192
 COLUMNS = ["certified", "clean", "worst class, certified", "worst class, clean"]
 
 
@@ -52,23 +53,26 @@ def default(radius: float) -> AdversarialLoss:
 
 
 def trained(
-    folder: Path, criterion: Callable, rows: int, steps: int, batch: int, seed: int, device: str = "cpu"
-) -> nn.Module:
-    """The untrained network after Adam at 0.002 on a cosine schedule, on MNIST's first ``rows`` images."""
+    folder: Path, criterion: Callable, rows: int, batch: int, seed: int, progress_at: Callable[[int], float]
+) -> tuple[nn.Module, float]:
+    """The untrained network after Adam at 0.002 on a cosine schedule, and the number of its epochs.
+
+    It sees MNIST's first ``rows`` images until ``progress_at`` a step is 1.
+    """
     X, labels = data.mnist(folder, "train")
-    x = torch.tensor(X[:rows], dtype=torch.float32, device=device).reshape(-1, 1, 28, 28)
-    y = torch.tensor(labels[:rows], device=device)
+    x, y = torch.tensor(X[:rows], dtype=torch.float32).reshape(-1, 1, 28, 28), torch.tensor(labels[:rows])
     torch.manual_seed(seed)
-    model = small_cnn().to(device)
-    optimizer = torch.optim.Adam(model.parameters(), 2e-3)
-    schedule = torch.optim.lr_scheduler.CosineAnnealingLR(optimizer, steps)
-    order = torch.cat([torch.randperm(rows) for _ in range(steps * batch // rows + 1)]).to(device)
-    for step, at in enumerate(order.split(batch)[:steps]):
+    model = small_cnn().to(memory_format=torch.channels_last)
+    optimizer = torch.optim.Adam(model.parameters(), fused=True)
+    order, step = torch.empty(0, dtype=torch.long), 0
+    while (progress := progress_at(step)) < 1:
+        order = order if len(order) >= batch else torch.cat([order, torch.randperm(rows)])
+        at, order, step = order[:batch], order[batch:], step + 1
+        optimizer.param_groups[0]["lr"] = 2e-3 * (1 + math.cos(math.pi * progress)) / 2
         optimizer.zero_grad()
-        criterion(model, x[at], y[at], progress=step / steps).backward()
+        criterion(model, x[at], y[at], progress=progress).backward()
         optimizer.step()
-        schedule.step()
-    return model
+    return model, step * batch / rows
 
 
 def errors(folder: Path, model: nn.Module, radius: float, rows: int) -> list[float]:
@@ -81,7 +85,8 @@ def errors(folder: Path, model: nn.Module, radius: float, rows: int) -> list[flo
 
 def _short_run(folder: Path, radius: float, recipe: str, seed: int) -> list[float]:
     criterion = default(radius) if recipe == "rhobust" else partial(textbook, radius)
-    return errors(folder, trained(folder, criterion, 10_000, 1000, 64, seed), radius, 500)
+    model = trained(folder, criterion, 10_000, 64, seed, lambda step: step / 1000)[0]
+    return errors(folder, model, radius, 500)
 
 
 def bounds_training(folder: Path, seeds: int = 3) -> pd.DataFrame:
@@ -92,15 +97,16 @@ def bounds_training(folder: Path, seeds: int = 3) -> pd.DataFrame:
     return pd.DataFrame(means, [f"ℓ∞ {radius}, {recipe}" for radius, recipe in cases], COLUMNS).round(1)
 
 
-def long_run(folder: Path, radius: float, seed: int = 0, device: str = "cpu") -> list[float]:
-    """The figures of ``COLUMNS`` on all of MNIST, and the processor seconds that training took."""
-    start = time.process_time()
-    model = trained(folder, default(radius), 60_000, EPOCHS * 60_000 // 128, 128, seed, device)
-    seconds = time.process_time() - start
-    return [*errors(folder, model, radius, 10_000), round(seconds)]
+def long_run(folder: Path, radius: float, seed: int = 0) -> list[float]:
+    """The figures of ``COLUMNS`` on all of MNIST, and the epochs that there was time for."""
+    start = time.monotonic()
+    model, epochs = trained(
+        folder, default(radius), 60_000, LONG_BATCH, seed, lambda _: (time.monotonic() - start) / SECONDS
+    )
+    return [*errors(folder, model, radius, 10_000), epochs]
 
 
 def bounds_training_mnist(folder: Path) -> pd.DataFrame:
-    """Errors in per cent on MNIST's test images after training on bounds on all of it, a core for each radius."""
-    runs = Parallel(-1)(delayed(long_run)(folder, radius) for radius in RADII)
-    return pd.DataFrame(runs, [f"ℓ∞ {radius}" for radius in RADII], [*COLUMNS, "training, CPU s"]).round(2)
+    """Errors in per cent on MNIST's test images after ten minutes of training on bounds on all of it."""
+    runs = [long_run(folder, radius) for radius in RADII]
+    return pd.DataFrame(runs, [f"ℓ∞ {radius}" for radius in RADII], [*COLUMNS, "epochs"]).round(2)

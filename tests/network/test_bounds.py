@@ -9,7 +9,8 @@ from rhobust import Threat, evaluate
 from rhobust.models import network
 from rhobust.models.base import Case, Effort
 from rhobust.models.network.bounds.coefficients import Whole, patch_layout
-from rhobust.models.network.bounds.relaxation import Relaxation, margin_bounds, margin_functions
+from rhobust.models.network.bounds.intervals import Intervals
+from rhobust.models.network.bounds.relaxation import Relaxation, margin_functions
 from rhobust.models.network.branching import tightening
 from rhobust.models.network.branching.activation_splitting import branch_and_bound
 from rhobust.models.network.branching.budget import Budget
@@ -129,8 +130,7 @@ def check_against_inputs(model, norm, seed, device):
             .unflatten(0, (-1, 3))
             .amin(dim=0)
         )
-        for method in ("interval", "linear"):
-            assert (margin_bounds(graph, around, y, method) <= reached + 1e-5).all()
+        assert (Intervals(graph, around).margins(y) <= reached + 1e-5).all()
         relaxation = Relaxation(graph, around).propagate(Tightener(Budget(), 3e8))
         goals, pairs = margin_goals(relaxation, y)
         branched = branch_and_bound(goals, linear_bounds(goals), 1e9, Budget()).bounds
@@ -219,15 +219,14 @@ def test_a_linear_module_gets_the_exact_answer(classes, norm, bounds):
     )
 
 
-@pytest.mark.parametrize("method", ["interval", "linear"])
 @pytest.mark.parametrize("seed", range(4))
-def test_training_bounds_follow_the_live_weights(seed, method, device):
+def test_training_bounds_follow_the_live_weights(seed, device):
     model = network_of(["last axis", "batch norm", *list(BLOCKS)[seed::9]], seed).to(device, torch.float64)
     x, y = torch.rand(4, *SHAPE).to(device, torch.float64), torch.arange(4, device=device) % 3
     live, around = LiveGraph(model, x), Neighbourhood.around(x.flatten(1), Threat(1e-7).region(SHAPE))
     for parameter in model.parameters():
         parameter.data += 0.1 * torch.randn_like(parameter)
-    bounds, margins = margin_bounds(live.graph(), around, y, method), rival_margins(model(x), y)
+    bounds, margins = Intervals(live.graph(), around).margins(y), rival_margins(model(x), y)
     torch.testing.assert_close(bounds, margins, atol=1e-3, rtol=0)
     gradients = (
         torch.autograd.grad(each.amin(dim=1).sum(), list(model.parameters()), materialize_grads=True)

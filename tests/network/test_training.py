@@ -102,6 +102,19 @@ def test_the_radius_overshoots_only_where_the_training_rows_are_proved(weight, g
     )
 
 
+@pytest.mark.parametrize(("progress", "revived"), [(0.6, True), (1.0, False)])
+def test_units_that_are_always_off_are_pushed_on_until_the_aids_fade(progress, revived):
+    layers = nn.Conv1d(1, 2, 3), nn.ReLU(), nn.Flatten(), nn.Linear(4, 2), nn.BatchNorm1d(2), nn.ReLU()
+    model = nn.Sequential(*layers, nn.Linear(2, 2))
+    for layer in (model[0], model[3]):
+        layer.bias.data = torch.tensor([9.0, -99.0])
+    AdversarialLoss(Threat(0.01), inner="interval")(
+        model, torch.rand(8, 1, 4), torch.arange(8) % 2, progress
+    ).backward()
+    assert [bool(layer.bias.grad[1] < 0) for layer in (model[0], model[3])] == [revived] * 2
+    assert model[4].num_batches_tracked == 1
+
+
 def test_the_default_ends_on_the_documented_objective_for_several_classes():
     (x, y), model = data(3), network(3)
     scores = model(x)

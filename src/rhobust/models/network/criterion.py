@@ -7,7 +7,7 @@ from rhobust._utils.errors import InputError
 from rhobust.models.base import UnreadableError
 from rhobust.models.network import schedule
 from rhobust.models.network.attack.pgd import training_attack
-from rhobust.models.network.bounds.relaxation import margin_bounds
+from rhobust.models.network.bounds.intervals import Intervals
 from rhobust.models.network.reading.live import LiveGraph
 from rhobust.models.network.running import placement, probing, unwrapped
 from rhobust.models.network.schedule import MarginLoss, Overshoot, Stage, check_loss
@@ -58,19 +58,19 @@ class AdversarialLoss(nn.Module):
         self.threat, self.loss, self.inner, self.steps = threat, loss, inner, steps
         self.reduction, self.warmup = reduction, warmup
         self._calls = 0
-        self._subjects: dict[tuple[nn.Module, torch.Size], _Subject] = {}
+        self._trainees: dict[tuple[nn.Module, torch.Size], _Trainee] = {}
 
     def forward(self, model: nn.Module, x: Tensor, y: Tensor, progress: float | None = None) -> Tensor:
         """The loss on a batch. ``progress`` is the share of training that is done."""
         if progress is not None and not 0 <= progress <= 1 + _PROGRESS_SLACK:
             raise InputError(f"progress must be between 0 and 1, such as step / total_steps, not {progress}.")
         key = (model, x.shape[1:])
-        if key not in self._subjects:
-            self._subjects = {key: _Subject(model, x, self.threat)}
+        if key not in self._trainees:
+            self._trainees = {key: _Trainee(model, x, self.threat)}
         self._calls += 1
         stage = self._stage(None if progress is None else float(progress))
         losses = self._on_attack if self.inner == "attack" else self._on_bounds
-        values = losses(self._subjects[key], x, y, stage)
+        values = losses(self._trainees[key], x, y, stage)
         if self.reduction == "none":
             return values
         return values.mean() if self.reduction == "mean" else values.sum()
@@ -84,23 +84,27 @@ class AdversarialLoss(nn.Module):
             return schedule.unscheduled()
         return schedule.on_attacks(progress) if attacked else schedule.on_bounds(progress)
 
-    def _on_attack(self, subject: "_Subject", x: Tensor, y: Tensor, stage: Stage) -> Tensor:
-        around, labels = subject.batch(x, y, stage.radius)
-        inputs = around.inputs(subject.attack(around, labels, self.steps, self._calls, stage.sharpness))
+    def _on_attack(self, trainee: "_Trainee", x: Tensor, y: Tensor, stage: Stage) -> Tensor:
+        around, labels = trainee.batch(x, y, stage.radius)
+        inputs = around.inputs(trainee.attack(around, labels, self.steps, self._calls, stage.sharpness))
         if not stage.needs_clean:
-            return stage.objective(rival_margins(subject.score(inputs), labels))
+            return stage.objective(rival_margins(trainee.score(inputs), labels))
         # One pass for both, as DistributedDataParallel and batch norm prefer.
-        scores = subject.score(torch.cat([inputs, around.x]))
+        scores = trainee.score(torch.cat([inputs, around.x]))
         return stage.objective(*rival_margins(scores, labels.repeat(2)).chunk(2))
 
-    def _on_bounds(self, subject: "_Subject", x: Tensor, y: Tensor, stage: Stage) -> Tensor:
-        around, labels = subject.batch(x, y, stage.radius * (1 + stage.overshoot * subject.overshoot.extra))
-        # Even where its weight is 0, this pass keeps up batch norm's statistics and DistributedDataParallel's hooks.
-        scores = subject.score(around.x)
-        worst = subject.bounds(around, labels) + 0 * scores
+    def _on_bounds(self, trainee: "_Trainee", x: Tensor, y: Tensor, stage: Stage) -> Tensor:
+        around, labels = trainee.batch(x, y, stage.radius * (1 + stage.overshoot * trainee.overshoot.extra))
+        scores = trainee.score(around.x) if stage.needs_clean or trainee.needs_passes else None
+        with torch.autocast(around.x.device.type, enabled=False):
+            intervals = trainee.intervals(around)
+            worst, dormancy = intervals.margins(labels), intervals.dormancy() if stage.revival else 0.0
+        clean = None
+        if scores is not None:
+            worst, clean = worst + 0 * scores, rival_margins(scores, labels)
         if stage.overshoot and worst.requires_grad:  # a batch for validation has no say
-            subject.overshoot.update(worst)
-        return stage.objective(worst, rival_margins(scores, labels))
+            trainee.overshoot.update(worst)
+        return stage.objective(worst, clean) + stage.revival * dormancy
 
 
 def worst_case_input(
@@ -113,11 +117,11 @@ def worst_case_input(
     """
     _check(threat, steps)
     seed = int(torch.randint(2**31, ())) if seed is None else seed
-    subject = _Subject(model, x, threat)
-    around, labels = subject.batch(x, y, 1.0)
-    delta = subject.attack(around, labels, steps, seed)
+    trainee = _Trainee(model, x, threat)
+    around, labels = trainee.batch(x, y, 1.0)
+    delta = trainee.attack(around, labels, steps, seed)
     exact = Neighbourhood.around(x.detach().cpu().double().reshape(len(x), -1), around.region)
-    return exact.allowed_inputs(delta.cpu().double(), subject.dtype).to(delta.device).reshape(x.shape)
+    return exact.allowed_inputs(delta.cpu().double(), trainee.dtype).to(delta.device).reshape(x.shape)
 
 
 def _check(threat: Threat, steps: int) -> None:
@@ -128,11 +132,13 @@ def _check(threat: Threat, steps: int) -> None:
         raise InputError(f"steps must be a whole number of at least 1, not {steps!r}.")
 
 
-class _Subject:
+class _Trainee:
     """A model under a threat, with all that lasts from batch to batch.
 
     Attributes:
         dtype: the type in which the model took its latest batch.
+        needs_passes: whether each batch must go through the model itself, even where no loss depends on that:
+            for a wrapper's hooks, or for running statistics.
     """
 
     def __init__(self, model: nn.Module, x: Tensor, threat: Threat) -> None:
@@ -140,6 +146,7 @@ class _Subject:
         self._region = threat.region(self._shape or 1)
         self._live: LiveGraph | None = None
         self._scorer, self._inner_scorer = Scorer(model, self._shape), Scorer(self._inner, self._shape)
+        self.needs_passes = model is not self._inner or any(True for _ in model.buffers())
         place = placement(self._inner, x)
         self.dtype, self.overshoot = place["dtype"], Overshoot()
         with probing(self._inner), torch.no_grad():
@@ -174,12 +181,11 @@ class _Subject:
             own = nn.functional.one_hot(labels, self._classes).to(around.x.dtype)
             return training_attack(score, around, own, steps, seed, sharpness)
 
-    def bounds(self, around: Neighbourhood, labels: Tensor) -> Tensor:
-        """Lower bounds on the margins, by intervals."""
+    def intervals(self, around: Neighbourhood) -> Intervals:
+        """On the model's weights as they are now."""
         if self._live is None:
             try:
                 self._live = LiveGraph(self._inner, around.x.reshape(-1, *self._shape).to(self.dtype))
             except UnreadableError as error:
                 raise InputError(f"There are no interval bounds: {error}. Use inner='attack'.") from None
-        with torch.autocast(around.x.device.type, enabled=False):
-            return margin_bounds(self._live.graph(), around, labels)
+        return Intervals(self._live.graph(), around)

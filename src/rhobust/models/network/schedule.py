@@ -49,8 +49,10 @@ _RADIUS_POWER = 1.5
 #: spares the optimiser from growing them again.
 _BOUNDS_SHARPNESS, _SHARPNESS_POWER = 10, 3
 _SHARP_LOGISTIC = CALIBRATED_LOGISTIC.replace(sharpness=_BOUNDS_SHARPNESS)
-#: The share of the weight on the clean cross-entropy at the start and at the end of the ramp.
-_CLEAN_SHARES = (0.9, 0.15)
+#: The share of the weight on the clean cross-entropy at the start. It is gone by the end of the ramp.
+_CLEAN_SHARE = 0.9
+#: The weight on dormant ReLUs, and the progress at which it is full.
+_REVIVAL_WEIGHT, _REVIVAL_RAMP = 0.5, 0.01
 #: The first weight on the gap between the margins and their bounds. It tightens them before the radius bites.
 _GAP_WEIGHT = 0.3
 #: The progress that the step of ``CALIBRATED_LOGISTIC`` takes to grow after the ramp.
@@ -74,6 +76,7 @@ class Stage:
         clean: the share of the weight that lies on the cross-entropy without an attack.
         gap: the weight of a penalty on how far the worst-case margins lie below the clean ones.
         overshoot: the weight of ``Overshoot``'s extra radius.
+        revival: the weight of a penalty on ReLUs that are off for nearly the whole batch.
     """
 
     loss: MarginLoss
@@ -85,6 +88,7 @@ class Stage:
     clean: float = 0.0
     gap: float = 0.0
     overshoot: float = 0.0
+    revival: float = 0.0
 
     @property
     def needs_clean(self) -> bool:
@@ -140,9 +144,10 @@ def on_bounds(progress: float) -> Stage:
         radius=ramp**_RADIUS_POWER,
         blend=_share(progress - BOUNDS_RAMP, 0, _STEP_GROWTH),
         sharpness=_between(1, _BOUNDS_SHARPNESS, ramp**_SHARPNESS_POWER),
-        clean=_between(*_CLEAN_SHARES, ramp) * aids,
+        clean=_CLEAN_SHARE * (1 - ramp),
         gap=_GAP_WEIGHT * (1 - ramp),
         overshoot=aids,
+        revival=_REVIVAL_WEIGHT * _share(progress, 0, _REVIVAL_RAMP) * aids,
     )
 
 

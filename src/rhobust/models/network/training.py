@@ -17,7 +17,7 @@ from rhobust._utils.arrays import Array
 from rhobust._utils.standardising import Standardiser
 from rhobust.losses import Loss
 from rhobust.models.network import schedule
-from rhobust.models.network.bounds.relaxation import margin_bounds
+from rhobust.models.network.bounds.intervals import Intervals
 from rhobust.models.network.graph import dense_graph
 from rhobust.models.training import Training
 from rhobust.threat.steps import Neighbourhood
@@ -47,8 +47,8 @@ def train_on_bounds(
     sizes = [data.X.shape[1], *widths, 1 if classes == 2 else classes]
     shrinkage = min(_MOST_SHRINKAGE, _SHRINKAGE_ROWS / np.count_nonzero(data.weights))
     with torch.inference_mode(False), torch.enable_grad(), torch.autocast("cpu", enabled=False):
-        bends = standardiser.apply(data.X[batches.draw(widths[0])])
-        layers = _first_layers(sizes, bends, standardiser.inverse_scale > 0, data.random)
+        kink_rows = standardiser.apply(data.X[batches.draw(widths[0])])
+        layers = _first_layers(sizes, kink_rows, standardiser.inverse_scale > 0, data.random)
         graph, optimiser = dense_graph(layers), _SparseAdam(layers, shrinkage)
         for step in range(steps):
             progress = (step + 1) / steps
@@ -56,7 +56,8 @@ def train_on_bounds(
                 stage = schedule.on_tables(progress)
             else:
                 stage = schedule.towards(loss, progress, schedule.TABLE_RAMP)
-            margins = margin_bounds(graph, *batches.next(batch_size, stage.radius))
+            around, labels = batches.next(batch_size, stage.radius)
+            margins = Intervals(graph, around).margins(labels)
             warming, cosine = _FIRST_RATE_SHARE + _RATE_GROWTH * progress, math.cos(math.pi * step / steps)
             optimiser.step(stage.objective(margins).mean(), _RATE * min(warming, (1 + cosine) / 2))
     first, *later = ((_array(weights), _array(offsets)) for weights, offsets in layers)
@@ -123,9 +124,9 @@ class _SparseAdam:
 
 
 def _first_layers(
-    sizes: list[int], bends: Array, usable: Array, random: np.random.Generator
+    sizes: list[int], kink_rows: Array, usable: Array, random: np.random.Generator
 ) -> list[tuple[Tensor, Tensor]]:
-    """Small weights, so that the first intervals are narrow. Each first unit bends at one row of ``bends``."""
+    """Small weights, so that the first intervals are narrow. Each first unit has its kink at one of ``kink_rows``."""
     layers = []
     for depth, (inputs, outputs) in enumerate(pairwise(sizes)):
         weights = random.normal(size=(outputs, inputs)) * (_LATER_WEIGHTS if depth else 1) / inputs
@@ -135,7 +136,7 @@ def _first_layers(
             features = np.resize(random.permutation(np.flatnonzero(usable)), len(thresholds))
             weights[thresholds] = 0
             weights[thresholds, features] = random.choice([-1, 1], len(thresholds))
-            offsets = -np.vecdot(weights, bends)
+            offsets = -np.vecdot(weights, kink_rows)
         layers.append((_parameter(weights), _parameter(offsets)))
     return layers
 

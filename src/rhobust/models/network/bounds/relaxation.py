@@ -158,7 +158,7 @@ class Relaxation:
             node, here = self.graph.nodes[at], pending.pop(at, None)
             if here is None:
                 continue
-            if intervals and not _is_affine(node.operator):
+            if intervals and not is_affine(node.operator):
                 total = total + self._least_on_box(at, here)
                 continue
             if isinstance(node.operator, Affine):
@@ -217,7 +217,7 @@ class Relaxation:
         return vecdot(values, local.inputs(delta)) - self._rounding_loss(0, here), delta
 
 
-def _is_affine(operator: Operator) -> bool:
+def is_affine(operator: Operator) -> bool:
     return isinstance(operator, Affine) and not isinstance(operator, Rewritten)
 
 
@@ -225,20 +225,3 @@ def margin_functions(labels: Tensor, rivals: Tensor, outputs: int, like: Tensor)
     """The coefficients of label's score − rival's score. A single output f stands for the scores 0 and f."""
     functions = like.new_zeros(len(labels), max(outputs, 2))
     return functions.scatter_(1, labels[:, None], 1).scatter_(1, rivals[:, None], -1)[:, -outputs:]
-
-
-def margin_bounds(graph: Graph, around: Neighbourhood, labels: Tensor, method: str = "interval") -> Tensor:
-    """For training: differentiable lower bounds on the margins (rows, classes), with +inf at each label.
-
-    "interval" is IBP with the last affine nodes folded into the margins (Gowal et al., 2018). "linear" goes
-    on back to the input along each activation's lines (CROWN-IBP; Zhang et al., 2020). Rounding is ignored.
-    """
-    last = max(at for at, node in enumerate(graph.nodes) if not _is_affine(node.operator))
-    relaxation = Relaxation(graph, around, rounded=False).propagate(last=last)
-    outputs = graph.nodes[-1].width
-    classes = torch.arange(max(outputs, 2), device=labels.device)
-    rows, rivals = (labels[:, None] != classes).nonzero(as_tuple=True)
-    functions = margin_functions(labels[rows], rivals, outputs, around.x)
-    pairs = Whole(functions, None if len(classes) == 2 else rows)
-    bounds = relaxation.backward(graph.output, pairs, intervals=method == "interval").bounds
-    return bounds.new_full((len(labels), len(classes)), torch.inf).index_put((rows, rivals), bounds)
