@@ -74,6 +74,7 @@ def _maximise_likelihood(
     """The two slopes followed by the offsets, and their mean cross-entropy."""
     from scipy.optimize import minimize  # applying a map needs NumPy alone
     from scipy.special import log_softmax
+    from threadpoolctl import threadpool_limits
 
     shares = weights[:, None] / weights.sum()
 
@@ -86,5 +87,6 @@ def _maximise_likelihood(
     count = targets.shape[1]
     bounds = [(0, None), (LEAST_SLOPE, None), *[(None, None) if with_offsets else (0, 0)] * count]
     start = np.append([0.0, 1.0], np.zeros(count))
-    found = minimize(cross_entropy, start, jac=True, bounds=bounds, options={"ftol": 1e-14, "gtol": 1e-9})
+    with threadpool_limits(1, "blas"):  # NumPy's and SciPy's pools of threads slow each other down
+        found = minimize(cross_entropy, start, jac=True, bounds=bounds, options={"ftol": 1e-14, "gtol": 1e-9})
     return found.x, float(found.fun)

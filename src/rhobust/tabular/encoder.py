@@ -17,6 +17,7 @@ from rhobust._utils.spellings import bit, meaning, spells_missing, two_levels
 from rhobust.tabular.columns import Column
 from rhobust.tabular.layout import Layout
 from rhobust.tabular.words import Words
+from rhobust.threat.profile import Kind, column_kinds
 
 #: Rarer categories share a column, since each would have too few rows to fit a weight on.
 MAX_CATEGORIES = 200
@@ -150,7 +151,9 @@ def identifier_like(table: pd.DataFrame) -> list[Hashable]:
 
 def _is_identifier(cells: pd.Series) -> bool:
     numeric = is_numeric_dtype(cells)
-    if len(cells) < _FEWEST_IDENTIFIERS or (numeric and np.any(cells.to_numpy(float) % 1)):
+    if len(cells) < _FEWEST_IDENTIFIERS or (
+        numeric and column_kinds(cells.to_numpy(float)[:, None]) == Kind.REAL
+    ):
         return False
     if cells.nunique() < _DISTINCT_SHARE * len(cells):
         return False

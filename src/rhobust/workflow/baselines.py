@@ -1,15 +1,19 @@
 """What people would ship in place of a robust model. Each is fitted on the same matrix as the robust one."""
 
 from collections.abc import Callable
+from concurrent.futures import ThreadPoolExecutor
 from copy import copy
 from typing import Any
 
 import numpy as np
+import pyarrow as pa
+from joblib import cpu_count
 from sklearn.base import BaseEstimator, clone
 from sklearn.ensemble import GradientBoostingClassifier, HistGradientBoostingClassifier
 from sklearn.exceptions import NotFittedError
 from sklearn.linear_model import LogisticRegression
 from sklearn.utils.validation import check_is_fitted
+from threadpoolctl import ThreadpoolController
 
 from rhobust._utils.arrays import Array, Matrix, column_extremes, dense, is_sparse
 from rhobust._utils.frames import Rows, as_matrix
@@ -25,10 +29,29 @@ from rhobust.workflow.choice import fit_copy
 #: Ordinary boosting gets scikit-learn's 100 rounds, but no more trees than this over all classes.
 MOST_TREES = 300
 LEAST_ROUNDS = 10
-#: It is fitted on a sample of this many rows at most, by when its 100 rounds gain little from more.
-BOOSTING_ROWS = 200_000
+#: The ordinary models are fitted on a sample of this many rows at most, by when they gain little from more.
+ORDINARY_ROWS = 200_000
 #: Every baseline costs with the number of classes. With more than this many, all are fitted on a sample.
 MANY_CLASSES, MANY_CLASSES_ROWS = 10, 5000
+
+
+#: So many baselines are fitted at once. Each leaves cores idle half the time, and more would only take memory.
+_AT_ONCE = 2
+
+
+def fit_all(fitters: dict[str, Callable[[], Any]]) -> dict[str, Any]:
+    """Each baseline's model. NumPy's and SciPy's pools of threads slow each other down, so they get one each."""
+
+    def fit(fitter: Callable[[], Any]) -> Any:
+        with openmp.limit(limits=max(1, threads // _AT_ONCE)):  # which holds for this thread alone
+            return fitter()
+
+    pa.system_memory_pool().release_unused()  # new threads cannot reuse what the C library keeps for this one
+    pools = ThreadpoolController()
+    openmp = pools.select(user_api="openmp")
+    threads = min([cpu_count(), *(pool["num_threads"] for pool in openmp.info())])
+    with pools.limit(limits=1, user_api="blas"), ThreadPoolExecutor(min(threads, _AT_ONCE)) as workers:
+        return dict(zip(fitters, workers.map(fit, fitters.values()), strict=True))
 
 
 def baseline_fitters(
@@ -40,12 +63,13 @@ def baseline_fitters(
     weights = class_weights[np.searchsorted(estimator.classes_, y)]
     if is_sampled(len(estimator.classes_), len(y)):
         matrix, y, weights = _sample(matrix, y, weights, MANY_CLASSES_ROWS, random_state)
+    ordinary = _sample(matrix, y, weights, ORDINARY_ROWS, random_state)
     forgeable = _forgeable(estimator.threat_.region(matrix.shape[1], estimator.columns_))
     fitters = {
         "convex": lambda: _convex(estimator, matrix, y),
-        "ordinary": lambda: logistic_regression(matrix, y, weights),
-        "boosting": lambda: boosting(matrix, y, weights, random_state),
-        "unforgeable": lambda: boosting(_blanked(matrix, forgeable), y, weights, random_state),
+        "ordinary": lambda: logistic_regression(*ordinary),
+        "boosting": lambda: boosting(*ordinary, random_state),
+        "unforgeable": lambda: boosting(_blanked(ordinary[0], forgeable), *ordinary[1:], random_state),
         "majority": lambda: heaviest_class(matrix.shape[1], y, weights),
     }
     if not (forgeable.any() and estimator.ranges_[~forgeable].any()):
@@ -87,7 +111,6 @@ def logistic_regression(X: Matrix, y: Array, weights: Array) -> LogisticRegressi
 
 def boosting(X: Matrix, y: Array, weights: Array, random_state: int) -> Any:
     """scikit-learn's gradient boosting: the histogram kind, or for sparse rows the kind that takes them."""
-    X, y, weights = _sample(X, y, weights, BOOSTING_ROWS, random_state)
     rounds = int(np.clip(MOST_TREES // len(np.unique(y)), LEAST_ROUNDS, 100))
     if is_sparse(X):
         model = GradientBoostingClassifier(n_estimators=rounds, random_state=random_state)

@@ -19,7 +19,7 @@ from rhobust.models.base import FAMILIES
 from rhobust.models.operating_point import check_rate
 from rhobust.threat import Threat, threat_or_default
 from rhobust.workflow.assessment import Assessment
-from rhobust.workflow.baselines import baseline_fitters, fitted_own, in_place_of
+from rhobust.workflow.baselines import baseline_fitters, fit_all, fitted_own, in_place_of
 from rhobust.workflow.choice import Settings, choose, fit_copy
 from rhobust.workflow.findings import examine
 from rhobust.workflow.floors import sample_floor
@@ -104,9 +104,11 @@ def compare(
         judged = partial(judge, X=report.X, y=rows.y_test, threat=report.threat, rate=rate, earlier=report)
         baselines = {} if own is None else {"own": judged(own, labels=own_labels)}
         share = min(1, FULLY_SEARCHED_ROWS / len(rows.test))
-        for name, fit in baseline_fitters(fitted, rows.X_train, rows.y_train, weights, seed).items():
-            progress(f"Fitting the baseline '{name}'")
-            baselines[name] = judged(in_place_of(fitted, fit()), share=share)
+        progress("Fitting the baselines")
+        rivals = fit_all(baseline_fitters(fitted, rows.X_train, rows.y_train, weights, seed))
+        for name, rival in rivals.items():
+            progress(f"Evaluating the baseline '{name}'")
+            baselines[name] = judged(in_place_of(fitted, rival), share=share)
     progress("Finding the error floor")
     floor = sample_floor(report)
     final = fitted
