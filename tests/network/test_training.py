@@ -188,9 +188,12 @@ def test_bad_input(arguments, cause):
 def test_two_processes_give_the_gradients_of_one(tmp_path, monkeypatch):
     monkeypatch.setenv("GLOO_SOCKET_IFNAME", "lo0" if sys.platform == "darwin" else "lo")
     torch.save((*data(3), network(3)), tmp_path / "problem.pt")
-    with subprocess.Popen([sys.executable, distributed.__file__, tmp_path]) as second:
-        distributed.compare_gradients(tmp_path, 0)
-    assert second.returncode == 0
+    ranks = [subprocess.Popen([sys.executable, distributed.__file__, tmp_path, rank]) for rank in "01"]
+    try:
+        assert [rank.wait(timeout=200) for rank in ranks] == [0, 0]
+    finally:
+        for rank in ranks:
+            rank.kill()
 
 
 _BATCHES = "Batches are drawn at random, so a repeated row and a weighted one give equally good but different models."
