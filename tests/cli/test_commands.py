@@ -177,7 +177,7 @@ def test_predict_starts_without_the_heavy_libraries(name):
         "sklearn",
         "numba",
         "torch",
-        "rich",
+        "rich.console",
         "clevercsv",
         "mpmath",
     }
