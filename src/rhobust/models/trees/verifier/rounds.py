@@ -64,7 +64,8 @@ class Rounds:
         rows = np.arange(len(self.lower)) if rows is None else rows
         if self.effort.deadline is None:
             work = max(work, min(self.allowance // max(len(rows), 1), AMPLE_WORK))
-        transfers = self.problem.moves.region.p == math.inf and not self.problem.nearest
+        region = self.problem.moves.region
+        transfers = region.p == math.inf and region.radius and not self.problem.nearest
         search = self._round_in_waves if transfers else self._round
         while len(rows):
             before = self.work
