@@ -42,7 +42,7 @@ def options(version: bool = typer.Option(False, "--version", help="Print the ver
 
 def main() -> None:
     """Run one command. Bad input ends with one message and exit status 2."""
-    # Looking for cycles among the libraries' objects would take a fifth of a short command, half of it at exit.
+    # Looking for cycles among the libraries' objects would take a fifth of a short command, its exit included.
     gc.set_threshold(_OBJECTS_BETWEEN_COLLECTIONS)
     atexit.register(gc.freeze)
     warnings.showwarning = lambda message, *_, **__: print(f"Warning: {message}", file=sys.stderr)

@@ -18,7 +18,7 @@ _TEXT = pa.large_string()
 def to_csv(columns: Iterable[tuple[Hashable, Array]]) -> bytes:
     """A header and a line for each row. Two columns may share a name.
 
-    Arrow's own writer would quote every text, and that of pandas is ten times as slow.
+    Arrow's own writer would quote every text, and that of pandas is several times as slow.
 
     >>> to_csv([("id", pd.Series(["=1+1", "a,b"])), ("score", pd.Series([-0.5, None]))])
     b'id,score\\n\\'=1+1,-0.5\\n"a,b",\\n'

@@ -180,8 +180,8 @@ class _Large:
             if table is None or len(table) != count:  # a cell of several lines
                 return None
             for place, column in numbers.items():
-                pieces = [piece.to_numpy(zero_copy_only=False) for piece in table.column(place).chunks]
-                np.concatenate(pieces, out=column[stop - count : stop])
+                blocks = [block.to_numpy(zero_copy_only=False) for block in table.column(place).chunks]
+                np.concatenate(blocks, out=column[stop - count : stop])
             for place, pieces in texts.items():
                 cells = table.column(place).combine_chunks()
                 if (

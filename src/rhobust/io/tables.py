@@ -70,7 +70,7 @@ def read_table(
         raise InputError(
             " ".join([f"{'Standard input' if str(path) == '-' else path}: {error}", *notes])
         ) from None
-    pa.default_memory_pool().release_unused()
+    pa.default_memory_pool().release_unused()  # which Arrow would otherwise keep throughout a fit
     return replace(table, notes=[*notes, *table.notes])
 
 

@@ -151,9 +151,8 @@ def identifier_like(table: pd.DataFrame) -> list[Hashable]:
 
 def _is_identifier(cells: pd.Series) -> bool:
     numeric = is_numeric_dtype(cells)
-    if len(cells) < _FEWEST_IDENTIFIERS or (
-        numeric and column_kinds(cells.to_numpy(float)[:, None]) == Kind.REAL
-    ):
+    has_fractions = numeric and column_kinds(cells.to_numpy(float)[:, None])[0] == Kind.REAL
+    if len(cells) < _FEWEST_IDENTIFIERS or has_fractions:
         return False
     if cells.nunique() < _DISTINCT_SHARE * len(cells):
         return False

@@ -35,7 +35,7 @@ ORDINARY_ROWS = 200_000
 MANY_CLASSES, MANY_CLASSES_ROWS = 10, 5000
 
 
-#: So many baselines are fitted at once. Each leaves cores idle half the time, and more would only take memory.
+#: So many baselines are fitted at once. One alone leaves cores idle, and each further one takes memory.
 _AT_ONCE = 2
 
 

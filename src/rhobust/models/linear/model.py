@@ -73,9 +73,8 @@ class LinearModel(Snapshot):
         return least_strengths(self._facing(case), with_inputs)
 
     def _facing(self, case: Case) -> "Margins":
-        from rhobust.models.linear.margins import (
-            Margins,  # a model that only predicts starts sooner without it
-        )
+        # Imported here, since a model that only predicts starts sooner without it.
+        from rhobust.models.linear.margins import Margins
 
         return Margins(self, case)
 
