@@ -20,7 +20,7 @@ from rhobust.torch import AdversarialLoss
 
 RADII = (0.1, 0.3)
 #: The training on all of MNIST goes by the clock.
-SECONDS, LONG_BATCH = 600, 192
+SECONDS, LONG_BATCH = 600, 128
 COLUMNS = ["certified", "clean", "worst class, certified", "worst class, clean"]
 
 

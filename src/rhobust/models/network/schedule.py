@@ -76,7 +76,7 @@ class Stage:
         clean: the share of the weight that lies on the cross-entropy without an attack.
         gap: the weight of a penalty on how far the worst-case margins lie below the clean ones.
         overshoot: the weight of ``Overshoot``'s extra radius.
-        revival: the weight of a penalty on ReLUs that are off for nearly the whole batch.
+        revival: the weight of a penalty on ReLUs that are hardly ever surely on, or surely off.
     """
 
     loss: MarginLoss

@@ -126,7 +126,11 @@ class Preprocessing(Dense):
 
 @dataclass(frozen=True, eq=False)
 class Convolution(Affine):
-    """A convolution with zero padding, or a transposed one, between images of the shapes (channels, ...)."""
+    """A convolution with zero padding, or a transposed one, between images of the shapes (channels, ...).
+
+    Attributes:
+        channels_last: whether the input's rows, and the output's, hold all channels of one cell side by side.
+    """
 
     weight: Tensor
     bias: Tensor | None
@@ -137,6 +141,7 @@ class Convolution(Affine):
     dilation: tuple[int, ...]
     groups: int = 1
     is_transposed: bool = False
+    channels_last: tuple[bool, bool] = (False, False)
     kernel = "conv"
 
     @property
@@ -157,16 +162,25 @@ class Convolution(Affine):
         return (self._apply(coefficients, self.weight, backwards=True),)
 
     def _apply(self, rows: Tensor, weight: Tensor, backwards: bool) -> Tensor:
-        source, target = (self.input_shape, self.output_shape)[:: -1 if backwards else 1]
-        images, axes = rows.reshape(-1, *source), len(self.stride)
+        direction = -1 if backwards else 1
+        source, target = (self.input_shape, self.output_shape)[::direction]
+        from_cells, to_cells = self.channels_last[::direction]
+        channels, *cells = source
+        images = (
+            rows.reshape(-1, *cells, channels).movedim(-1, 1) if from_cells else rows.reshape(-1, *source)
+        )
         if self.is_transposed == backwards:
-            settings = (self.stride, self.padding, self.dilation, False, [0] * axes, self.groups)
-            return torch.convolution(images, weight, None, *settings).reshape(len(rows), -1)
-        uncut = self.conv_transpose(images, weight)
-        # Cut the padding off, and add the cells at the far edge that a stride passes over.
-        sides = zip(self.padding, target[1:], uncut.shape[2:], strict=True)
+            settings = (self.stride, self.padding, self.dilation, False, [0] * len(self.stride), self.groups)
+            images = torch.convolution(images, weight, None, *settings)
+        else:
+            images = self._trimmed(self.conv_transpose(images, weight), target)
+        return (images.movedim(1, -1) if to_cells else images).reshape(len(rows), -1)
+
+    def _trimmed(self, uncut: Tensor, shape: tuple[int, ...]) -> Tensor:
+        """Without the padding, and with the cells at the far edge that a stride passes over."""
+        sides = zip(self.padding, shape[1:], uncut.shape[2:], strict=True)
         edges = [edge for pad, wanted, full in reversed([*sides]) for edge in (-pad, wanted + pad - full)]
-        return (F.pad(uncut, edges) if any(edges) else uncut).reshape(len(rows), -1)
+        return F.pad(uncut, edges) if any(edges) else uncut
 
     def conv_transpose(self, images: Tensor, weight: Tensor) -> Tensor:
         """The transposed convolution, with no padding cut off."""
