@@ -4,23 +4,18 @@ import atexit
 import gc
 import sys
 import warnings
+from collections.abc import Callable
 
-import typer
+import click
 
 from rhobust import __version__
 from rhobust._utils.errors import InputError, MissingTorchError
 from rhobust.cli import audit, consistency, evaluate, fit, floor, paper, predict
+from rhobust.cli.commands import command
 
 _OBJECTS_BETWEEN_COLLECTIONS = 100_000
 
-app = typer.Typer(
-    add_completion=False,
-    context_settings={"help_option_names": ["-h", "--help"]},
-    no_args_is_help=True,
-    pretty_exceptions_enable=False,
-    rich_markup_mode=None,
-)
-for command in (
+_COMMANDS: tuple[Callable[..., None], ...] = (
     fit.fit,
     predict.predict,
     evaluate.evaluate,
@@ -28,16 +23,24 @@ for command in (
     audit.audit,
     consistency.consistency,
     paper.paper,
-):
-    app.command()(command)
+)
 
 
-@app.callback(invoke_without_command=True)
-def options(version: bool = typer.Option(False, "--version", help="Print the version.")) -> None:
+class _InOrder(click.Group):
+    """Lists the commands in the order of their use, and not of the alphabet."""
+
+    def list_commands(self, ctx: click.Context) -> list[str]:
+        return list(self.commands)
+
+
+@click.group(
+    cls=_InOrder,
+    commands=list(map(command, _COMMANDS)),
+    context_settings={"help_option_names": ["-h", "--help"]},
+)
+@click.version_option(__version__, message="%(version)s", help="Print the version.")
+def app() -> None:
     """Train classifiers that provably stay right when their inputs are nudged, and audit their losses."""
-    if version:
-        print(__version__)
-        raise typer.Exit
 
 
 def main() -> None:

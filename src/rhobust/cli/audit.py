@@ -3,10 +3,9 @@
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
 
-from typer import Option
-
 from rhobust._utils.errors import InputError
 from rhobust.cli import options as opt
+from rhobust.cli.commands import Option
 from rhobust.cli.output import Json, print_json, print_table, say
 from rhobust.cli.sets import SETS, LossText, SetOptions, TableFile
 from rhobust.io.exports import check_table_name, write_table
@@ -24,11 +23,10 @@ _WHY_NO_SLOPE = "Inputs only just beyond the radius cause that: try --hypotheses
 _WORDS = {True: "calibrated", False: "not calibrated", None: "undecided"}
 
 
-@opt.grouped
 def audit(
     loss: LossText,
     *,
-    radius: Annotated[float, Option(help="How far the attacker moves x.", show_default=False)],
+    radius: Annotated[float, Option(help="How far the attacker moves x.")],
     plain: opt.Plain = False,
     param: opt.Parameters = None,
     sets: SetOptions,

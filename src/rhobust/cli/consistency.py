@@ -3,10 +3,9 @@
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
 
-from typer import Argument, Option
-
 from rhobust._utils.errors import InputError
 from rhobust.cli import options as opt
+from rhobust.cli.commands import Argument, Option
 from rhobust.cli.output import Json, print_json, print_table, progress, say
 from rhobust.cli.sets import LossText, SetOptions, TableFile
 from rhobust.io.exports import check_table_name, write_table
@@ -21,10 +20,9 @@ _WORDS = {True: "yes", False: "no", None: "not known"}
 MOST_ARCS, NARROW_ARC = 6, 1e-4
 
 
-@opt.grouped
 def consistency(
     loss: LossText,
-    data: Annotated[str | None, Argument(help="The same as --distribution.", show_default=False)] = None,
+    data: Annotated[str | None, Argument(help="The same as --distribution.")] = None,
     *,
     distribution: Annotated[str | None, Option("--distribution", "--data", help=f"{_CHOICES}.")] = None,
     radius: Annotated[float | None, Option(help="In the data's own units. Default: the paper's.")] = None,

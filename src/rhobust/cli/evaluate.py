@@ -5,10 +5,9 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
 
-from typer import Argument, Exit, Option
-
 from rhobust._utils.errors import InputError, listing
 from rhobust.cli import options as opt
+from rhobust.cli.commands import Argument, Option
 from rhobust.cli.output import progress
 
 if TYPE_CHECKING:
@@ -30,9 +29,8 @@ class ForeignOptions:
     ] = None
 
 
-@opt.grouped
 def evaluate(
-    model: Annotated[Path, Argument(help="A rhobust, XGBoost, LightGBM or ONNX file.", show_default=False)],
+    model: Annotated[Path, Argument(help="A rhobust, XGBoost, LightGBM or ONNX file.")],
     data: opt.Data,
     *,
     target: opt.Target = None,
@@ -75,7 +73,7 @@ def evaluate(
     present(result, data, table.source.target, table.lines, show, closing)
     if failures:
         print(*failures, sep="\n", file=sys.stderr)
-        raise Exit(1)
+        sys.exit(1)
 
 
 def _assess_own(

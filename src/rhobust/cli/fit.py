@@ -4,10 +4,9 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any
 
-from typer import Option
-
 from rhobust._utils.errors import InputError
 from rhobust.cli import options as opt
+from rhobust.cli.commands import Option
 from rhobust.cli.output import progress
 
 if TYPE_CHECKING:
@@ -30,7 +29,6 @@ class SplitOptions:
     )
 
 
-@opt.grouped
 def fit(
     data: opt.Data,
     *,
@@ -55,7 +53,7 @@ def fit(
     ] = None,
     classes: opt.Classes = None,
     refit: Annotated[bool, Option("--refit", help="Save a model fitted on all rows.")] = False,
-    seed: Annotated[int, Option(min=0, max=2**31, help="Decides the split and the model.")] = 0,
+    seed: Annotated[int, Option(type=opt.SEEDS, help="Decides the split and the model.")] = 0,
     out: Annotated[Path | None, Option(metavar="MODEL", help="Where to save the model.")] = None,
     show: opt.ShowOptions,
     reading: opt.FileOptions,

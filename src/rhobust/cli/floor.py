@@ -3,13 +3,11 @@
 from pathlib import Path
 from typing import Annotated
 
-from typer import Option
-
 from rhobust.cli import options as opt
+from rhobust.cli.commands import Option
 from rhobust.cli.output import Json, print_json, print_table, progress, say
 
 
-@opt.grouped
 def floor(
     data: opt.Data,
     *,

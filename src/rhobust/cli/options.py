@@ -1,29 +1,28 @@
 """Options that several commands share."""
 
-import functools
-import inspect
 import os
-from collections.abc import Callable
-from dataclasses import dataclass, is_dataclass
+from dataclasses import dataclass
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any
 
-from typer import Argument, Option
+import click
 
 from rhobust._utils.errors import InputError, number
+from rhobust.cli.commands import Argument, Option
 from rhobust.cli.output import Json
 
 if TYPE_CHECKING:
     from rhobust.io.dataset import Table
 
+SEEDS = click.IntRange(0, 2**31)
+
 Data = Annotated[
     Path,
     Argument(
-        help="CSV, TSV, Excel, Parquet, ARFF, JSON Lines or svmlight, also compressed; - is standard input.",
-        show_default=False,
+        help="CSV, TSV, Excel, Parquet, ARFF, JSON Lines or svmlight, also compressed; - is standard input."
     ),
 ]
-ModelFile = Annotated[Path, Argument(help="A file that `rhobust fit` wrote.", show_default=False)]
+ModelFile = Annotated[Path, Argument(help="A file that `rhobust fit` wrote.")]
 Target = Annotated[
     str | None, Option(metavar="COLUMN", help="The labels: a name, or a position from 1; -1 is last.")
 ]
@@ -178,28 +177,3 @@ def check_outputs(outputs: list[Path | None], inputs: list[Path | None]) -> None
                 f"{path} would be overwritten, and this command also uses it. Choose another name."
             )
         taken.append(os.path.realpath(path))
-
-
-def grouped(command: Callable[..., None]) -> Callable[..., None]:
-    """Lets a command take a dataclass of options as one argument, while Typer sees each field."""
-    declared = inspect.signature(command).parameters
-    groups: dict[str, Any] = {
-        name: p.annotation for name, p in declared.items() if is_dataclass(p.annotation)
-    }
-    fields = {name: inspect.signature(group).parameters for name, group in groups.items()}
-
-    @functools.wraps(command)
-    def spread(**values: Any) -> None:
-        packed = {
-            name: group(**{key: values.pop(key) for key in fields[name]}) for name, group in groups.items()
-        }
-        command(**values, **packed)
-
-    flat = [
-        p.replace(kind=p.KEYWORD_ONLY)
-        for name in declared
-        for p in (fields[name].values() if name in groups else [declared[name]])
-    ]
-    spread.__signature__ = inspect.Signature(flat)  # type: ignore[attr-defined]
-    spread.__annotations__ = {p.name: p.annotation for p in flat}
-    return spread

@@ -3,9 +3,8 @@
 from pathlib import Path
 from typing import Annotated, Any
 
-from typer import Option
-
 from rhobust.cli import options as opt
+from rhobust.cli.commands import Option
 from rhobust.cli.output import Json, print_json, print_table, progress, say
 from rhobust.cli.sets import TableFile
 from rhobust.io.exports import check_table_name, write_table
@@ -23,7 +22,7 @@ def paper(
         ),
     ] = None,
     samples: Annotated[int | None, Option(help="Use Monte Carlo, as the paper does with 10000000.")] = None,
-    seed: Annotated[int, Option(min=0, max=2**31, help="Decides all samples.")] = 0,
+    seed: Annotated[int, Option(type=opt.SEEDS, help="Decides all samples.")] = 0,
     table_file: TableFile = None,
     json: Json = False,
 ) -> None:

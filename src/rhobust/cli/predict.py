@@ -5,12 +5,10 @@ import warnings
 from pathlib import Path
 from typing import Annotated
 
-from typer import Option
-
 from rhobust.cli import options as opt
+from rhobust.cli.commands import Option
 
 
-@opt.grouped
 def predict(
     model: opt.ModelFile,
     data: opt.Data,

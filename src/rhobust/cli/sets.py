@@ -4,16 +4,13 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any
 
-from typer import Argument, Option
-
 from rhobust._utils.errors import InputError, choices, number
+from rhobust.cli.commands import Argument, Option
 
 if TYPE_CHECKING:
     from rhobust.theory import Hypotheses
 
-LossText = Annotated[
-    str, Argument(metavar="LOSS", help="hinge, 'ramp(shift=0.9)', or a formula in t.", show_default=False)
-]
+LossText = Annotated[str, Argument(help="hinge, 'ramp(shift=0.9)', or a formula in t.")]
 TableFile = Annotated[
     Path | None,
     Option("--table", metavar="FILE", help="Also write the table, as FILE.csv or for LaTeX as FILE.tex."),
