@@ -138,3 +138,21 @@ def test_the_floor_of_many_rows_is_a_lower_bound():
     X, y = blobs(20_000, 3)
     floor = sample_floor(evaluate(fixed_model([1, 1, 1]), X, y, Threat(0.02)))
     assert not floor.tight and 0 < floor.error <= error_floor(X, y, Threat(0.02)).error
+
+
+@pytest.mark.parametrize("lies", [0, 1])
+def test_boosting_on_text_is_scikit_learns_own_on_categories(lies):
+    random = np.random.default_rng(0)
+    X = pd.DataFrame({name: pd.Categorical(random.choice(list("pqrstu"), 800)) for name in ("job", "town")})
+    X["age"] = random.normal(size=800).round(1)
+    y = X["job"].isin(["p", "s", "t"]) + X["town"].isin(["q", "u"]) * 0.5 + X["age"] > random.random(800)
+    result = compare(X, y, Threat(0.12, lies=lies), model="linear")
+    theirs = HistGradientBoostingClassifier(l2_regularization=1, early_stopping=False)
+    theirs.fit(X.iloc[result.train], y[result.train])
+    held, labels = X.iloc[result.test], y[result.test].to_numpy()
+    told = [held, *(held.assign(**{name: value}) for name in ("job", "town") for value in "pqrstu" if lies)]
+    moved = [rows.assign(age=rows["age"] + step) for rows in told for step in (-0.1, 0, 0.1)]
+    broken = (theirs.predict(pd.concat(moved)).reshape(len(moved), -1) != labels).any(axis=0)
+    report = result.baselines["boosting"]
+    assert report.exact and np.array_equal(report.status == "broken", broken)
+    assert report.clean_error == np.mean(theirs.predict(held) != labels) < broken.mean()

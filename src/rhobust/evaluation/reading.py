@@ -22,6 +22,7 @@ from rhobust.evaluation.wrappers import Unwrapped, own_threat, unwrap
 from rhobust.models.base import Classifier, Snapshot, UnreadableError, families, runs_as
 from rhobust.models.features import unchanged
 from rhobust.tabular.classifier import TableClassifier
+from rhobust.tabular.codes import OnCodes
 from rhobust.tabular.preprocessing.columns import observed_layout
 from rhobust.tabular.preprocessing.reader import read_steps
 from rhobust.threat import Threat
@@ -143,12 +144,15 @@ def _read_table_classifier(subject: Subject, parts: Unwrapped) -> Subject:
     layout = table.encoder_.layout_.marking(subject.rows.table)
     rows = subject.rows.laid_out(layout)
     subject = replace(subject, rows=rows, fitted=table, notes=tuple(layout.read(rows.table).notes))
+    core = table.estimator_
     try:
-        snapshot = _snapshot(table.estimator_)
+        snapshot = _snapshot(core.model if isinstance(core, OnCodes) else core)
     except UnreadableError as obstacle:
-        return replace(subject, obstacle=str(obstacle), description=_name(table.estimator_))
+        return replace(subject, obstacle=str(obstacle), description=_name(core))
     description = snapshot.describe()
-    if layout.width > snapshot.n_features:  # markers of gaps that training never saw have no weight
+    if isinstance(core, OnCodes):
+        snapshot = snapshot.behind(core.features(layout.width))
+    elif layout.width > snapshot.n_features:  # markers of gaps that training never saw have no weight
         snapshot = snapshot.behind(unchanged(layout.width, snapshot.n_features))
     return replace(subject, snapshot=snapshot, description=description)
 

@@ -131,7 +131,7 @@ class ConflictGraph:
         points -= points[0].copy()
         points *= self._inverse_scale[varies & moving]
         if (varies & ~moving).any() or not points.shape[1]:
-            kinds = np.unique(rows[:, varies & ~moving], axis=0, return_inverse=True)[1]
+            kinds = _kinds(rows[:, varies & ~moving])
             points = np.column_stack([points, kinds * (2 * self._reach or 1)])
         return points[: self.A.shape[0]], points[self.A.shape[0] :]
 
@@ -194,3 +194,11 @@ class ConflictGraph:
         if max(half.max() for half in halves) < _FLOAT32_SIZE * limit:
             A, B = A.astype(np.float32), B.astype(np.float32)
         return A, B, limit, halves
+
+
+def _kinds(rows: Array) -> Array:
+    """A number for each row, shared by equal ones. As bytes they sort ten times as fast as cell by cell."""
+    if not rows.shape[1]:
+        return np.zeros(len(rows))
+    cells = np.ascontiguousarray(rows + 0.0)  # which turns −0 into 0
+    return np.unique(cells.view(f"V{cells[0].nbytes}").ravel(), return_inverse=True)[1]

@@ -1,19 +1,15 @@
 """What people would ship in place of a robust model. Each is fitted on the same matrix as the robust one."""
 
 from collections.abc import Callable
-from concurrent.futures import ThreadPoolExecutor
 from copy import copy
 from typing import Any
 
 import numpy as np
-import pyarrow as pa
-from joblib import cpu_count
 from sklearn.base import BaseEstimator, clone
 from sklearn.ensemble import GradientBoostingClassifier, HistGradientBoostingClassifier
 from sklearn.exceptions import NotFittedError
 from sklearn.linear_model import LogisticRegression
 from sklearn.utils.validation import check_is_fitted
-from threadpoolctl import ThreadpoolController
 
 from rhobust._utils.arrays import Array, Matrix, column_extremes, dense, is_sparse
 from rhobust._utils.frames import Rows, as_matrix
@@ -23,6 +19,8 @@ from rhobust.evaluation.reading import as_classifier
 from rhobust.losses import Logistic
 from rhobust.models.base import family
 from rhobust.tabular.classifier import TableClassifier
+from rhobust.tabular.codes import OnCodes
+from rhobust.tabular.layout import Layout
 from rhobust.threat import Region
 from rhobust.workflow.choice import fit_copy
 
@@ -33,25 +31,8 @@ LEAST_ROUNDS = 10
 ORDINARY_ROWS = 200_000
 #: Every baseline costs with the number of classes. With more than this many, all are fitted on a sample.
 MANY_CLASSES, MANY_CLASSES_ROWS = 10, 5000
-
-
-#: So many baselines are fitted at once. One alone leaves cores idle, and each further one takes memory.
-_AT_ONCE = 2
-
-
-def fit_all(fitters: dict[str, Callable[[], Any]]) -> dict[str, Any]:
-    """Each baseline's model. NumPy's and SciPy's pools of threads slow each other down, so they get one each."""
-
-    def fit(fitter: Callable[[], Any]) -> Any:
-        with openmp.limit(limits=max(1, threads // _AT_ONCE)):  # which holds for this thread alone
-            return fitter()
-
-    pa.system_memory_pool().release_unused()  # new threads cannot reuse what the C library keeps for this one
-    pools = ThreadpoolController()
-    openmp = pools.select(user_api="openmp")
-    threads = min([cpu_count(), *(pool["num_threads"] for pool in openmp.info())])
-    with pools.limit(limits=1, user_api="blas"), ThreadPoolExecutor(min(threads, _AT_ONCE)) as workers:
-        return dict(zip(fitters, workers.map(fit, fitters.values()), strict=True))
+#: The limit of scikit-learn's histogram boosting.
+_MOST_CATEGORIES = 255
 
 
 def baseline_fitters(
@@ -64,13 +45,15 @@ def baseline_fitters(
     if is_sampled(len(estimator.classes_), len(y)):
         matrix, y, weights = _sample(matrix, y, weights, MANY_CLASSES_ROWS, random_state)
     ordinary = _sample(matrix, y, weights, ORDINARY_ROWS, random_state)
-    forgeable = _forgeable(estimator.threat_.region(matrix.shape[1], estimator.columns_))
+    width = matrix.shape[1]
+    forgeable = _forgeable(estimator.threat_.region(width, estimator.columns_))
+    text = _text_columns(fitted.encoder_.layout_) if isinstance(fitted, TableClassifier) else []
     fitters = {
         "convex": lambda: _convex(estimator, matrix, y),
         "ordinary": lambda: logistic_regression(*ordinary),
-        "boosting": lambda: boosting(*ordinary, random_state),
-        "unforgeable": lambda: boosting(_blanked(ordinary[0], forgeable), *ordinary[1:], random_state),
-        "majority": lambda: heaviest_class(matrix.shape[1], y, weights),
+        "boosting": lambda: boosting(*ordinary, text, random_state),
+        "unforgeable": lambda: boosting(_blanked(ordinary[0], forgeable), *ordinary[1:], text, random_state),
+        "majority": lambda: heaviest_class(width, y, weights),
     }
     if not (forgeable.any() and estimator.ranges_[~forgeable].any()):
         del fitters["unforgeable"]  # it would repeat "boosting" or "majority"
@@ -109,8 +92,11 @@ def logistic_regression(X: Matrix, y: Array, weights: Array) -> LogisticRegressi
     return model
 
 
-def boosting(X: Matrix, y: Array, weights: Array, random_state: int) -> Any:
-    """scikit-learn's gradient boosting: the histogram kind, or for sparse rows the kind that takes them."""
+def boosting(X: Matrix, y: Array, weights: Array, text: list[Array], random_state: int) -> Any:
+    """scikit-learn's gradient boosting: the histogram kind, or for sparse rows the kind that takes them.
+
+    The first splits on the categories of the ``text`` groups, as it would on a DataFrame's.
+    """
     rounds = int(np.clip(MOST_TREES // len(np.unique(y)), LEAST_ROUNDS, 100))
     if is_sparse(X):
         model = GradientBoostingClassifier(n_estimators=rounds, random_state=random_state)
@@ -122,6 +108,8 @@ def boosting(X: Matrix, y: Array, weights: Array, random_state: int) -> Any:
             early_stopping=False,
             random_state=random_state,
         )
+        if text:
+            model = OnCodes(model.set_params(categorical_features=range(len(text))), text, X.shape[1])
     return model.fit(X, y, sample_weight=None if np.all(weights == 1) else weights)
 
 
@@ -133,6 +121,16 @@ def heaviest_class(width: int, y: Array, weights: Array) -> LogisticRegression:
     model.intercept_ = np.diff(scores) if len(scores) == 2 else scores
     model.coef_, model.n_features_in_ = np.zeros((len(model.intercept_), width)), width
     return model
+
+
+def _text_columns(layout: Layout) -> list[Array]:
+    """The one-hot columns of each text column that histogram boosting has enough bins for."""
+    groups = map(np.arange, layout.starts, layout.starts[1:])
+    return [
+        group
+        for column, group in zip(layout.columns, groups, strict=True)
+        if column.categories is not None and len(group) <= _MOST_CATEGORIES
+    ]
 
 
 def _sample(X: Matrix, y: Array, weights: Array, most: int, seed: int) -> tuple[Matrix, Array, Array]:

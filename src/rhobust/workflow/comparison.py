@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 from sklearn.utils import check_random_state
 
+from rhobust._utils.arrays import row_cells
 from rhobust._utils.errors import InputError, listing
 from rhobust._utils.frames import Rows
 from rhobust._utils.labels import class_weights
@@ -19,13 +20,14 @@ from rhobust.models.base import FAMILIES
 from rhobust.models.operating_point import check_rate
 from rhobust.threat import Threat, threat_or_default
 from rhobust.workflow.assessment import Assessment
-from rhobust.workflow.baselines import baseline_fitters, fit_all, fitted_own, in_place_of
+from rhobust.workflow.baselines import baseline_fitters, fitted_own, in_place_of
 from rhobust.workflow.choice import Settings, choose, fit_copy
 from rhobust.workflow.findings import examine
 from rhobust.workflow.floors import sample_floor
 from rhobust.workflow.judging import ALL_CORES, attacking_classes, class_names, honest_alarms, judge
 from rhobust.workflow.partition import Partition, partition
 from rhobust.workflow.split import take
+from rhobust.workflow.threads import side_by_side
 
 #: Ordinary trees are far harder to decide than robust ones. Beyond this many rows, a baseline's search does not
 #: grow, and the table shows what it leaves open as a range.
@@ -97,20 +99,27 @@ def compare(
     fitted, remarks = _fit_noting_warnings(estimator, rows.X_train, rows.y_train, rows.training_groups)
     progress("Evaluating on the held-out rows")
     report = evaluate(fitted, rows.X_test, rows.y_test, progress=False, n_jobs=ALL_CORES)
-    _calibrate(fitted, rows)
     findings = examine(rows.X_train, rows.y_train, report.X, threat, report.translation.allowances())
-    with warnings.catch_warnings(action="ignore"):
+    progress("Fitting and evaluating the baselines, and finding the error floor")
+    with warnings.catch_warnings(action="ignore"):  # the report's notes name unseen categories
         rate = _matching_rate(fitted, report)
         judged = partial(judge, X=report.X, y=rows.y_test, threat=report.threat, rate=rate, earlier=report)
         baselines = {} if own is None else {"own": judged(own, labels=own_labels)}
-        share = min(1, FULLY_SEARCHED_ROWS / len(rows.test))
-        progress("Fitting the baselines")
-        rivals = fit_all(baseline_fitters(fitted, rows.X_train, rows.y_train, weights, seed))
-        for name, rival in rivals.items():
-            progress(f"Evaluating the baseline '{name}'")
-            baselines[name] = judged(in_place_of(fitted, rival), share=share)
-    progress("Finding the error floor")
-    floor = sample_floor(report)
+        fitters = baseline_fitters(fitted, rows.X_train, rows.y_train, weights, seed)
+        names, share = list(fitters), min(1, FULLY_SEARCHED_ROWS / len(rows.test))
+
+        def rival(name: str) -> Report:
+            model = fitters.pop(name)()  # which frees the rows that only this one needs
+            return judged(in_place_of(fitted, model), share=share)
+
+        steps = [partial(rival, name) for name in names]
+        others: list[Callable[[], Any]] = [
+            lambda: report.one_lie,
+            partial(sample_floor, report),
+            partial(_calibrate, fitted, rows),
+        ]
+        *reports, _, floor, _ = side_by_side([*steps, *others], len(rows.y) * row_cells(report.case.X))
+        baselines |= zip(names, reports, strict=True)
     final = fitted
     if refit:
         progress("Fitting again on all rows")
@@ -147,8 +156,7 @@ def _calibrate(fitted: Any, rows: Partition) -> None:
     known = rows.test[np.isin(rows.y_test, fitted.classes_)]
     known = known[:: max(1, len(known) // CALIBRATION_ROWS)]
     if len(np.unique(rows.y[known])) > 1:
-        with warnings.catch_warnings(action="ignore"):  # the report's notes name unseen categories
-            fitted.calibrate(take(rows.X, known), rows.y[known])
+        fitted.calibrate(take(rows.X, known), rows.y[known])
 
 
 def _matching_rate(fitted: Any, report: Report) -> float | None:
