@@ -172,10 +172,10 @@ def test_numpy_and_numba_give_the_same_sums(options):
 
 
 @pytest.mark.parametrize(
-    ("leaves", "count", "swept"), [(128, 1, True), (129, 1, False), (128, 2, True), (86, 3, False)]
+    ("leaves", "count", "swept"), [(255, 1, True), (256, 1, False), (128, 2, True), (86, 3, False)]
 )
 def test_trees_at_the_limits_of_a_byte(leaves, count, swept):
-    """Staircases on one feature, each with thresholds of its own: 255 nodes and 254 thresholds still fit."""
+    """Staircases on one feature, each with thresholds of its own: 254 thresholds still fit."""
     steps = np.arange(leaves, dtype=float)[:, None]
     forest = ensemble.RandomForestClassifier(count).fit([[0], [1]], [0, 1])
     forest.estimators_ = [
@@ -186,6 +186,19 @@ def test_trees_at_the_limits_of_a_byte(leaves, count, swept):
     snapshot.walk.add_leaves_compiled(rows, sums)
     assert (snapshot.walk.sweep is not None) == swept
     assert np.array_equal(sums / count, forest.predict_proba(rows))
+
+
+@pytest.mark.parametrize(("leaves", "swept"), [(256, True), (257, False)])
+def test_a_sweep_marks_up_to_256_leaves_with_gaps_sent_either_way(leaves, swept):
+    random = np.random.default_rng(leaves)
+    X, y = random.normal(size=(5000, 6)), random.integers(3, size=5000)
+    X[random.random(X.shape) < 0.1] = np.nan
+    X[:2048, 0] = np.nan_to_num(X[:2048, 0])  # a block of rows without gaps
+    tree = DecisionTreeClassifier(max_leaf_nodes=leaves, random_state=0).fit(X, y)
+    snapshot, sums = trees.read(tree), np.zeros((len(X), 3))
+    snapshot.walk.add_leaves_compiled(X, sums)
+    assert tree.get_n_leaves() == leaves and (snapshot.walk.sweep is not None) == swept
+    assert np.array_equal(sums, tree.predict_proba(X))
 
 
 def test_absent_cells_are_missing_to_xgboost_alone():

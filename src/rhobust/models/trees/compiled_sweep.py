@@ -8,6 +8,7 @@ import numpy as np
 
 from rhobust._utils.arrays import Array
 from rhobust.models.trees.compiling import inlined, kernel
+from rhobust.models.trees.sweep import MAX_BINS, SIGNED
 
 #: Rows that go through the trees together. Their bins and sums stay in the processor's cache.
 _BLOCK = 2048
@@ -28,13 +29,23 @@ def find_bins(values: Array, edges: Array, bins: Array) -> None:
 
 
 @inlined
-def _move_on(places: Array, bins: Array, split: np.void) -> None:
-    """Bytes wrap around, so a bin below ``first`` comes out large."""
-    place, first, span = split["place"], split["first"], split["span"]
-    to_left, to_right = np.uint8(split["left"] - place), np.uint8(split["right"] - place)
-    for i in range(len(places)):
-        step = to_left if np.uint8(bins[i] - first) <= span else to_right
-        places[i] += np.uint8(step * (places[i] == place))  # a sum, since masked stores are slow
+def _signed_copies(bins: Array, missing_low: Array, missing_high: Array) -> bool:
+    """Write the bins as signed bytes, with missing cells below all and above all. Say whether there are any."""
+    gaps = False
+    for i in range(len(bins)):
+        missing_low[i] = np.int8(bins[i] + SIGNED)
+        missing_high[i] = np.int8(MAX_BINS + SIGNED) if bins[i] == 0 else missing_low[i]
+        gaps |= bins[i] == 0
+    return gaps
+
+
+@inlined
+def _move_on(marks: Array, bins: Array, split: np.void) -> None:
+    place, cut, step = split["place"], split["cut"], np.uint8(split["right"] - split["place"])
+    for i in range(len(marks)):
+        marks[i] += np.uint8(
+            step * ((marks[i] == place) & (bins[i] > cut))
+        )  # a sum, since masked stores are slow
 
 
 @kernel
@@ -43,30 +54,32 @@ def sweep_trees(
     sums: Array,
     edges: Array,
     splits: Array,
-    ends: Array,
-    roots: Array,
-    outputs: Array,
+    starts: Array,
     values: Array,
+    outputs: Array,
     single: bool,
 ) -> None:
     """Add each row's leaves to ``sums`` (classes, rows), and round to float32 at each step if ``single``.
 
     ``columns`` is (features, rows). The other arguments are those of ``Sweep`` and ``Walk``.
     """
-    bins, all_places = np.empty((len(columns), _BLOCK), np.uint8), np.empty(_BLOCK, np.uint8)
+    bins, gaps = np.empty((2, len(columns), _BLOCK), np.int8), np.empty(len(columns), np.bool_)
+    scratch = np.empty(_BLOCK, np.uint8)
     for start in range(0, columns.shape[1], _BLOCK):
         stop = min(start + _BLOCK, columns.shape[1])
-        places = all_places[: stop - start]
+        marks = scratch[: stop - start]
         for feature in range(len(columns)):
-            find_bins(columns[feature, start:stop], edges[feature], bins[feature])
-        for tree in range(len(roots)):
-            for i in range(len(places)):
-                places[i] = 0
-            for at in range(ends[tree - 1] if tree else 0, ends[tree]):
-                _move_on(places, bins[splits[at].feature], splits[at])
-            leaves = values[roots[tree] :]
+            find_bins(columns[feature, start:stop], edges[feature], marks)
+            gaps[feature] = _signed_copies(marks, bins[0, feature], bins[1, feature])
+        for tree in range(len(outputs)):
+            for i in range(len(marks)):
+                marks[i] = 0
+            for at in range(starts[tree], starts[tree + 1]):
+                split = splits[at]
+                _move_on(marks, bins[int(split.missing_right & gaps[split.feature]), split.feature], split)
+            leaves = values[starts[tree] + tree :]
             for k in range(values.shape[1]):
                 totals = sums[outputs[tree] + k, start:stop]
-                for i in range(len(places)):
-                    total = totals[i] + leaves[places[i], k]
+                for i in range(len(marks)):
+                    total = totals[i] + leaves[marks[i], k]
                     totals[i] = np.float32(total) if single else total

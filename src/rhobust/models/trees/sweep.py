@@ -9,37 +9,42 @@ from rhobust._utils.arrays import Array
 if TYPE_CHECKING:
     from rhobust.models.trees.model import TreeEnsemble
 
-#: Bins and a tree's nodes are numbered in bytes, and bin 0 is for missing cells.
-MAX_BINS, _MAX_NODES = 255, 256
+#: Bins and a tree's leaves are numbered in bytes, and bin 0 is for missing cells.
+MAX_BINS, _MAX_LEAVES = 255, 256
+#: Added to a bin, which makes it a signed byte. Vector instructions compare only those.
+SIGNED = -128
 
-#: The rows at the node ``place`` of a tree go left if their bin is from ``first`` to ``first + span``.
+#: The rows that hold the mark ``place`` take the mark ``right`` if their signed bin is above ``cut``.
 _SPLIT = np.dtype(
-    [("feature", "u4"), *((name, "u1") for name in ("place", "first", "span", "left", "right"))], align=True
+    [("feature", "u4"), ("cut", "i1"), ("missing_right", "?"), ("place", "u1"), ("right", "u1")], align=True
 )
 
 
 class Sweep(NamedTuple):
     """The splits of all trees, end to end.
 
+    A row starts each tree with the mark 0. It keeps its mark when it goes left, and takes the mark k when it
+    goes right at the tree's k-th split. So each leaf has a mark of its own.
+
     Attributes:
         edges: (features, ``MAX_BINS``) each feature's thresholds, padded with infinity.
-        ends: where each tree's splits end.
+        starts: where each tree's splits start, and last where they all end.
+        values: the leaves' values, by tree and mark.
     """
 
     edges: Array
     splits: Array
-    ends: Array
+    starts: Array
+    values: Array
 
     @classmethod
     def of(cls, ensemble: "TreeEnsemble", used: Array) -> "Sweep | None":
         """On the ``used`` features. None for large trees, many thresholds, or splits on sets."""
         inner = np.flatnonzero(ensemble.feature >= 0)
         trees = ensemble.tree_of[inner]
-        place, left, right = (
-            np.array([inner, ensemble.left[inner], ensemble.right[inner]]) - ensemble.roots[trees]
-        )
-        parents_first = np.all(place < np.minimum(left, right))
-        if ensemble.cuts or not parents_first or np.maximum(left, right).max(initial=0) >= _MAX_NODES:
+        starts = np.searchsorted(trees, np.arange(len(ensemble.roots) + 1))
+        parents_first = np.all(inner < np.minimum(ensemble.left[inner], ensemble.right[inner]))
+        if ensemble.cuts or not parents_first or np.diff(starts).max(initial=0) >= _MAX_LEAVES:
             return None
 
         features = np.searchsorted(used, ensemble.feature[inner])
@@ -52,8 +57,18 @@ class Sweep(NamedTuple):
         edges = np.full((len(used), MAX_BINS), np.inf)
         edges[owners, positions] = numbers[ranks]
 
+        marks = np.zeros(len(ensemble.feature), dtype=int)
+        marks[ensemble.right[inner]] = np.arange(len(inner)) - starts[trees] + 1
+        while np.any(marks[ensemble.left[inner]] != marks[inner]):
+            marks[ensemble.left[inner]] = marks[inner]
         splits = np.zeros(len(inner), _SPLIT)
-        splits["feature"], splits["place"], splits["left"], splits["right"] = features, place, left, right
-        splits["first"] = ~ensemble.missing_left[inner]
-        splits["span"] = positions[pair_of] + 1 - splits["first"]
-        return cls(edges, splits, np.searchsorted(trees, np.arange(len(ensemble.roots)), "right"))
+        splits["feature"], splits["cut"] = features, positions[pair_of] + 1 + SIGNED
+        splits["missing_right"] = ~ensemble.missing_left[inner]
+        splits["place"], splits["right"] = marks[inner], marks[ensemble.right[inner]]
+
+        leaves = np.concatenate([ensemble.roots, ensemble.left[inner], ensemble.right[inner]])
+        leaves = leaves[ensemble.feature[leaves] < 0]
+        owners = ensemble.tree_of[leaves]
+        values = np.zeros((len(inner) + len(ensemble.roots), ensemble.values.shape[1]))
+        values[starts[owners] + owners + marks[leaves]] = ensemble.values[leaves]
+        return cls(edges, splits, starts, values)
