@@ -1,6 +1,7 @@
 """``python -m benchmarks DATA [NAME ...]``: print each table, and write the tables and plots to build/benchmarks."""
 
 import argparse
+import compileall
 import os
 import warnings
 from pathlib import Path
@@ -8,6 +9,7 @@ from pathlib import Path
 import pandas as pd
 from matplotlib.figure import Figure
 
+import rhobust
 from benchmarks import (
     attacks,
     boosting,
@@ -91,6 +93,9 @@ def main() -> None:
     if unknown := set(arguments.names) - BENCHMARKS.keys():
         parser.error(f"there is no benchmark {min(unknown)!r}; --help lists them")
     OUT.mkdir(parents=True, exist_ok=True)
+    compileall.compile_dir(
+        rhobust.__path__[0], quiet=2
+    )  # as pip does for us and our peers, but not in a checkout
     os.environ["PYTHONWARNINGS"] = "ignore"
     warnings.simplefilter("ignore")
     for name in arguments.names or BENCHMARKS:

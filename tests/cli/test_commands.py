@@ -8,6 +8,8 @@ import numpy as np
 import pandas as pd
 import pytest
 
+from rhobust.models.trees.walk import Walk
+
 FIT = "fit loans.csv --target label --radius 2%"
 
 
@@ -181,3 +183,12 @@ def test_predict_starts_without_the_heavy_libraries(name):
         "clevercsv",
         "mpmath",
     }
+
+
+def test_predict_loads_the_tree_kernel_only_for_a_large_file(run, monkeypatch):
+    run("fit loans.csv --target label --model trees --out model")
+    loaded, expected = [], run("predict model loans.csv --scores")
+    monkeypatch.setattr(Walk, "load_kernel", lambda *args, load=Walk.load_kernel: loaded.append(load(*args)))
+    assert run("predict model loans.csv --scores") == expected and not loaded
+    monkeypatch.setattr("rhobust.models.trees.walk.NUMPY_WALKS", 10)
+    assert run("predict model loans.csv --scores") == expected and loaded

@@ -38,7 +38,8 @@ def predict(
     from rhobust.io.tables import read_table
 
     predictor = Predictor.open(model)
-    table = read_table(data, like=predictor.source, labelled=False, keep=keep or (), **vars(reading))
+    with predictor.preparing_for(data):
+        table = read_table(data, like=predictor.source, labelled=False, keep=keep or (), **vars(reading))
     class_scores, unseen = predictor.scores(table)
     columns = [*table.kept.items(), *predictor.columns(class_scores, scores, probabilities).items()]
     if explain:

@@ -1,5 +1,8 @@
 """A model file opened only to predict. It does without scikit-learn, whose import would take most of the time."""
 
+from collections.abc import Iterator
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -13,6 +16,9 @@ from rhobust.io.documents import layout_of, opened_document, python_source
 from rhobust.models.base import Snapshot, family
 from rhobust.models.probabilities import ProbabilityMap
 from rhobust.tabular.layout import Layout
+
+#: About what a number takes in a text file.
+_CELL_BYTES = 10
 
 
 @dataclass(frozen=True, eq=False)
@@ -45,6 +51,14 @@ class Predictor:
                 np.array(step["classes"]),
                 probabilities and ProbabilityMap(**probabilities),
             )
+
+    @contextmanager
+    def preparing_for(self, path: Path) -> Iterator[None]:
+        """Around the reading of a file. Most of that leaves Python free to load what scoring will need."""
+        rows = (path.stat().st_size if path.is_file() else 0) // (_CELL_BYTES * self.snapshot.n_features)
+        with ThreadPoolExecutor(1) as background:
+            background.submit(self.snapshot.prepare, rows)  # if it fails, so will ``scores``, and say why
+            yield
 
     def scores(self, table: Table) -> tuple[Array, list[str]]:
         """One score for each row and class, and notes on the categories that the model has no place for."""

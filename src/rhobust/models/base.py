@@ -174,6 +174,9 @@ class Snapshot(ABC):
         """Lists and numbers for a model file, from which the family's estimator can ``restore`` itself."""
         raise NotImplementedError
 
+    def prepare(self, rows: int) -> None:  # noqa: B027
+        """Load what ``scores`` will need for so many rows. Another thread may be reading them meanwhile."""
+
     def rounding(self, X: Matrix) -> Array | float:
         """For each row, how far the real model's arithmetic may take a margin from that of ``scores``."""
         return 0.0

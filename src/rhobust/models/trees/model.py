@@ -82,6 +82,10 @@ class TreeEnsemble(Snapshot):
     def scores(self, X: Matrix) -> Array:
         return self._given(is_sparse(X)).walk.scores(X)
 
+    def prepare(self, rows: int) -> None:
+        if self.walk.is_worth_compiling(rows):
+            self.walk.load_kernel(self.n_features)
+
     def probability(self, scores: Array) -> Array:
         return self.link(scores)
 

@@ -2,6 +2,7 @@
 
 import sys
 from concurrent.futures import ThreadPoolExecutor
+from importlib import import_module
 from typing import TYPE_CHECKING
 
 import numpy as np
@@ -58,10 +59,19 @@ class Walk:
         self.arithmetic = ensemble.arithmetic
         self.sweep = Sweep.of(ensemble, used)
 
+    def is_worth_compiling(self, rows: int) -> bool:
+        """Whether NumPy would take longer over so many rows than Numba takes to load."""
+        return rows * len(self.roots) > NUMPY_WALKS
+
+    def load_kernel(self, width: int) -> None:
+        """Import Numba, and load or compile the kernel, by scoring one row of this width."""
+        import_module(_NUMBA_LOADED)
+        self.scores(np.zeros((1, width)))
+
     def scores(self, X: Matrix) -> Array:
         """One score for each row and class."""
         sums = np.tile(self.intercept, (X.shape[0], 1))
-        if _NUMBA_LOADED in sys.modules or X.shape[0] * len(self.roots) > NUMPY_WALKS:
+        if _NUMBA_LOADED in sys.modules or self.is_worth_compiling(X.shape[0]):
             from rhobust.models.trees.compiling import compiling
 
             with compiling("prediction by trees"):
@@ -78,23 +88,33 @@ class Walk:
         from rhobust.models.trees.compiled_sweep import sweep_trees
         from rhobust.models.trees.compiled_walk import walk_trees
 
-        leaves = (self.roots, self.outputs, self.values, self.arithmetic.replays_single)
+        single = self.arithmetic.replays_single
 
         def walk(rows: slice) -> None:
             features = np.ascontiguousarray(self.sources.gather(X[rows]))
             plain = not (len(self.cuts) or np.isnan(features).any())
-            walk_trees(features, sums[rows], self.nodes, self.cuts, *leaves, plain)
+            walk_trees(
+                features,
+                sums[rows],
+                self.nodes,
+                self.cuts,
+                self.roots,
+                self.outputs,
+                self.values,
+                single,
+                plain,
+            )
 
         def sweep(rows: slice) -> None:
             columns, totals = np.ascontiguousarray(self.sources.gather(X[rows]).T), sums[rows].T.copy()
-            sweep_trees(columns, totals, *self.sweep or (), *leaves)
+            sweep_trees(columns, totals, *self.sweep or (), self.outputs, single)
             sums[rows] = totals.T
 
         add, cells = (sweep, CHUNK_CELLS) if self.sweep else (walk, _CACHED_CELLS)
         parts = chunks(X.shape[0], len(self.sources.column), cells)
         threads = numba.config.NUMBA_NUM_THREADS  # type: ignore[attr-defined]
         with ThreadPoolExecutor(threads) as pool:
-            shared = X.shape[0] * len(self.roots) > NUMPY_WALKS
+            shared = self.is_worth_compiling(X.shape[0])
             list(pool.map(add, parts) if shared else map(add, parts))
 
     def add_leaves(self, X: Matrix, sums: Array) -> None:
