@@ -1,6 +1,7 @@
 """Numba's part: kernels are cached on disk, and the one compilation of an installation shows its progress."""
 
 import hashlib
+import threading
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from functools import cache
@@ -49,12 +50,15 @@ def _digest(folder: Path) -> str:
 class _Display(event.Listener):
     """Counts the functions that Numba compiles. One that is loaded from the cache raises no event."""
 
+    #: Every thread's display hears of every compilation, and one of them shows it.
+    _screen = threading.Lock()
+
     def __init__(self, what: str, progress: bool | None) -> None:
         self._what, self._progress = what, progress
         self.bar: Progress | None = None
 
     def on_start(self, _: event.Event) -> None:
-        if self.bar is not None:
+        if not self._screen.acquire(blocking=False):
             return
         console = Console(stderr=True)
         text = f"Compiling {self._what}, once for this installation: {{task.completed}} functions"
@@ -67,6 +71,13 @@ class _Display(event.Listener):
         if self.bar is not None:
             self.bar.advance(self.bar.task_ids[0])
 
+    def close(self) -> None:
+        if self.bar is None:
+            return
+        if self.bar.live.is_started:
+            self.bar.stop()
+        self._screen.release()
+
 
 @contextmanager
 def compiling(what: str, progress: bool | None = None) -> Iterator[None]:
@@ -76,5 +87,4 @@ def compiling(what: str, progress: bool | None = None) -> Iterator[None]:
         with event.install_listener("numba:compile", display):
             yield
     finally:
-        if display.bar is not None and display.bar.live.is_started:
-            display.bar.stop()
+        display.close()
