@@ -156,3 +156,15 @@ def test_boosting_on_text_is_scikit_learns_own_on_categories(lies):
     report = result.baselines["boosting"]
     assert report.exact and np.array_equal(report.status == "broken", broken)
     assert report.clean_error == np.mean(theirs.predict(held) != labels) < broken.mean()
+
+
+@pytest.mark.parametrize("numbers", [True, False])
+def test_boosting_on_text_is_proved_where_only_the_test_rows_have_gaps_and_new_categories(numbers):
+    random = np.random.default_rng(0)
+    X = pd.DataFrame({"job": random.choice(["cook", "smith", "clerk"], 400), "age": random.normal(size=400)})
+    y = np.where((X["job"] == "cook") ^ (random.random(400) < 0.1), "bad", "good")
+    X.loc[300:310, "job"], X.loc[311:320, "job"], X.loc[315:330, "age"] = "pilot", None, np.nan
+    X = X if numbers else X[["job"]]
+    result = compare(X[:300], y[:300], Threat(0, lies=1), model="linear", test=(X[300:], y[300:]))
+    report = result.baselines["boosting"]
+    assert report.exact and report.clean_error < 0.3 and report.certified_error > 0.9

@@ -46,9 +46,7 @@ def command(function: Callable[..., None]) -> click.Command:
     flat = [each for name in declared for each in fields.get(name, {name: declared[name]}).values()]
 
     def run(**given: Any) -> None:
-        values = {
-            name: list(value) or None if isinstance(value, tuple) else value for name, value in given.items()
-        }
+        values = {name: _as_annotated(value) for name, value in given.items()}
         for name, group in groups.items():
             values[name] = group(**{field: values.pop(field) for field in fields[name]})
         function(**values)
@@ -59,6 +57,11 @@ def command(function: Callable[..., None]) -> click.Command:
     marks = {each.name.upper(): get_args(each.annotation)[1] for each in flat}
     made.arguments = [(name, mark.help) for name, mark in marks.items() if isinstance(mark, Argument)]
     return made
+
+
+def _as_annotated(value: Any) -> Any:
+    """Click gives a repeated option as a tuple, which is empty if the option is absent."""
+    return (list(value) or None) if isinstance(value, tuple) else value
 
 
 def _parameter(declared: inspect.Parameter) -> click.Parameter:

@@ -93,17 +93,8 @@ class Walk:
         def walk(rows: slice) -> None:
             features = np.ascontiguousarray(self.sources.gather(X[rows]))
             plain = not (len(self.cuts) or np.isnan(features).any())
-            walk_trees(
-                features,
-                sums[rows],
-                self.nodes,
-                self.cuts,
-                self.roots,
-                self.outputs,
-                self.values,
-                single,
-                plain,
-            )
+            trees = (self.nodes, self.cuts, self.roots, self.outputs, self.values)
+            walk_trees(features, sums[rows], *trees, single, plain)
 
         def sweep(rows: slice) -> None:
             columns, totals = np.ascontiguousarray(self.sources.gather(X[rows]).T), sums[rows].T.copy()
