@@ -378,3 +378,18 @@ trees.read(DecisionTreeClassifier().fit([[0], [1]], [0, 1])).scores(numpy.zeros(
 assert not {"numba", "xgboost", "lightgbm", "torch"} & set(sys.modules)
 """
     subprocess.run([sys.executable, "-c", program], check=True)
+
+
+def test_a_split_that_no_root_reaches_changes_no_score():
+    stump_and_stray = {
+        "feature": [0, -1, -1, 0, -1, -1],
+        "threshold": [0.5, 0, 0, -1, 0, 0],
+        "left": [1, 0, 0, 4, 0, 0],
+        "right": [2, 0, 0, 5, 0, 0],
+        "values": [[0], [-1], [2], [0], [7], [9]],
+        "missing_left": [False] * 6,
+    }
+    data = {"n_features": 1, "roots": [0], "outputs": [1], "intercept": [0, 0], **stump_and_stray}
+    sums = np.zeros((3, 2))
+    trees.from_data(data).walk.add_leaves_compiled(np.array([[-2.0], [0], [1]]), sums)
+    assert sums[:, 1].tolist() == [-1, -1, 2]

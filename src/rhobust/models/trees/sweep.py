@@ -39,12 +39,15 @@ class Sweep(NamedTuple):
 
     @classmethod
     def of(cls, ensemble: "TreeEnsemble", used: Array) -> "Sweep | None":
-        """On the ``used`` features. None for large trees, many thresholds, or splits on sets."""
+        """On the ``used`` features. None for large trees, many thresholds, splits on sets, or stray splits."""
         inner = np.flatnonzero(ensemble.feature >= 0)
         trees = ensemble.tree_of[inner]
         starts = np.searchsorted(trees, np.arange(len(ensemble.roots) + 1))
         parents_first = np.all(inner < np.minimum(ensemble.left[inner], ensemble.right[inner]))
         if ensemble.cuts or not parents_first or np.diff(starts).max(initial=0) >= _MAX_LEAVES:
+            return None
+        linked = np.concatenate([ensemble.roots, ensemble.left[inner], ensemble.right[inner]])
+        if not np.isin(inner, linked).all():  # a split without a parent would share its root's mark
             return None
 
         features = np.searchsorted(used, ensemble.feature[inner])
@@ -66,8 +69,7 @@ class Sweep(NamedTuple):
         splits["missing_right"] = ~ensemble.missing_left[inner]
         splits["place"], splits["right"] = marks[inner], marks[ensemble.right[inner]]
 
-        leaves = np.concatenate([ensemble.roots, ensemble.left[inner], ensemble.right[inner]])
-        leaves = leaves[ensemble.feature[leaves] < 0]
+        leaves = linked[ensemble.feature[linked] < 0]
         owners = ensemble.tree_of[leaves]
         values = np.zeros((len(inner) + len(ensemble.roots), ensemble.values.shape[1]))
         values[starts[owners] + owners + marks[leaves]] = ensemble.values[leaves]
