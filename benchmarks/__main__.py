@@ -93,9 +93,8 @@ def main() -> None:
     if unknown := set(arguments.names) - BENCHMARKS.keys():
         parser.error(f"there is no benchmark {min(unknown)!r}; --help lists them")
     OUT.mkdir(parents=True, exist_ok=True)
-    compileall.compile_dir(
-        rhobust.__path__[0], quiet=2
-    )  # as pip does for us and our peers, but not in a checkout
+    # pip has written the peers' bytecode, but a checkout may lack its own.
+    compileall.compile_dir(rhobust.__path__[0], quiet=2)
     os.environ["PYTHONWARNINGS"] = "ignore"
     warnings.simplefilter("ignore")
     for name in arguments.names or BENCHMARKS:

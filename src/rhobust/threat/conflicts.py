@@ -197,7 +197,7 @@ class ConflictGraph:
 
 
 def _kinds(rows: Array) -> Array:
-    """A number for each row, shared by equal ones. As bytes they sort ten times as fast as cell by cell."""
+    """A number for each row, shared by equal ones. As bytes they sort faster than cell by cell."""
     if not rows.shape[1]:
         return np.zeros(len(rows))
     cells = np.ascontiguousarray(rows + 0.0)  # which turns −0 into 0

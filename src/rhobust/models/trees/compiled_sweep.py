@@ -43,9 +43,8 @@ def _signed_copies(bins: Array, missing_low: Array, missing_high: Array) -> bool
 def _move_on(marks: Array, bins: Array, split: np.void) -> None:
     place, cut, step = split["place"], split["cut"], np.uint8(split["right"] - split["place"])
     for i in range(len(marks)):
-        marks[i] += np.uint8(
-            step * ((marks[i] == place) & (bins[i] > cut))
-        )  # a sum, since masked stores are slow
+        goes_right = (marks[i] == place) & (bins[i] > cut)
+        marks[i] += np.uint8(step * goes_right)  # a sum, since masked stores are slow
 
 
 @kernel

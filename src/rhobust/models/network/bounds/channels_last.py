@@ -17,6 +17,8 @@ from rhobust.models.network.operators.base import Operator
 
 def channels_last(graph: Graph) -> Graph:
     """The input and the output keep their order, and so does all that some other operator reads or writes."""
+    if not any(isinstance(node.operator, Convolution) for node in graph.nodes):
+        return graph
     channels: dict[int, int] = {}
     for group in _unit_by_unit(graph):
         if shape := _image_shape(graph, group):
