@@ -1,3 +1,4 @@
+import gc
 import json
 import shutil
 import sys
@@ -29,4 +30,6 @@ def run(monkeypatch, capfd, tmp_path):
         assert ended.value.code == status, err
         return err if status else json.loads(out) if "--json" in line else out
 
-    return command
+    thresholds = gc.get_threshold()  # which the commands set
+    yield command
+    gc.set_threshold(*thresholds)

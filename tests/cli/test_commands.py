@@ -1,4 +1,5 @@
 import io
+import json
 import subprocess
 import sys
 from html.parser import HTMLParser
@@ -7,8 +8,6 @@ from pathlib import Path
 import numpy as np
 import pandas as pd
 import pytest
-
-from rhobust.models.trees.walk import Walk
 
 FIT = "fit loans.csv --target label --radius 2%"
 
@@ -185,10 +184,11 @@ def test_predict_starts_without_the_heavy_libraries(name):
     }
 
 
-def test_predict_loads_the_tree_kernel_only_for_a_large_file(run, monkeypatch):
-    run("fit loans.csv --target label --model trees --out model")
-    loaded, expected = [], run("predict model loans.csv --scores")
-    monkeypatch.setattr(Walk, "load_kernel", lambda *args, load=Walk.load_kernel: loaded.append(load(*args)))
-    assert run("predict model loans.csv --scores") == expected and not loaded
-    monkeypatch.setattr("rhobust.models.trees.walk.NUMPY_WALKS", 10)
-    assert run("predict model loans.csv --scores") == expected and loaded
+@pytest.mark.parametrize("kind", ["linear", "trees"])
+def test_a_model_file_may_be_reformatted_with_its_keys_sorted(run, kind):
+    """The columns of loans.csv are not in the order of the alphabet."""
+    run(f"fit loans.csv --target label --model {kind} --out model")
+    document = json.loads(Path("model").read_text())
+    Path("sorted").write_text(json.dumps(document, indent=2, sort_keys=True), encoding="utf-8-sig")
+    for command in ("predict {} loans.csv --scores --explain", "evaluate {} loans.csv --json"):
+        assert run(command.format("sorted")) == run(command.format("model"))

@@ -11,14 +11,14 @@ from rhobust.io.dataset import Table
 from rhobust.io.models import load_model
 from rhobust.models.base import families
 
-#: Within so many bytes, even if an editor has indented the JSON.
-_OWN_START, _START_BYTES = re.compile(rb'\s*\{\s*"format":\s*"rhobust-model"'), 64
+#: Within so many bytes, even if an editor has indented the JSON or sorted its keys.
+_OWN_MARK, _START_BYTES = re.compile(rb'"format":\s*"rhobust-model"'), 1024
 
 
 def is_own(path: Path) -> bool:
     """Whether the file begins as one that rhobust wrote."""
     with path.open("rb") as file:
-        return bool(_OWN_START.match(file.read(_START_BYTES)))
+        return bool(_OWN_MARK.search(file.read(_START_BYTES)))
 
 
 def open_model(path: Path, X: Rows) -> Any:

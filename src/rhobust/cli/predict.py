@@ -1,5 +1,6 @@
 """``rhobust predict``."""
 
+import gc
 import sys
 import warnings
 from pathlib import Path
@@ -32,14 +33,17 @@ def predict(
 ) -> None:
     """Write CSV with a prediction for each row, in order. Columns are matched by name."""
     opt.check_outputs([out], [model, data])
+    gc.set_threshold(0)  # never: a prediction leaves no cycles worth the search
+    from rhobust.io.content import ReadAhead
+
+    rows = ReadAhead(data)
     from rhobust._utils.atomic import write_atomically
     from rhobust.io.csv_output import to_csv
     from rhobust.io.predictor import Predictor
     from rhobust.io.tables import read_table
 
     predictor = Predictor.open(model)
-    with predictor.preparing_for(data):
-        table = read_table(data, like=predictor.source, labelled=False, keep=keep or (), **vars(reading))
+    table = read_table(rows, like=predictor.source, labelled=False, keep=keep or (), **vars(reading))
     class_scores, unseen = predictor.scores(table)
     columns = [*table.kept.items(), *predictor.columns(class_scores, scores, probabilities).items()]
     if explain:

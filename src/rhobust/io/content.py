@@ -2,7 +2,9 @@
 
 import codecs
 import io
+import os
 import sys
+from concurrent.futures import Future, ThreadPoolExecutor
 from importlib import import_module
 from pathlib import Path
 from typing import BinaryIO, NamedTuple
@@ -25,9 +27,34 @@ class Content(NamedTuple):
     suffix: str
 
 
-def read_content(path: Path) -> Content:
+class ReadAhead(os.PathLike[str]):
+    """A path whose file is read in the background from now on, so that imports and reading overlap."""
+
+    def __init__(self, path: Path) -> None:
+        self._path = path
+        self._reading: Future[bytes] | None = None
+        if str(path) != "-" and os.path.isfile(path):  # a pipe might never end
+            background = ThreadPoolExecutor(1)
+            self._reading = background.submit(path.read_bytes)
+            background.shutdown(wait=False)
+
+    def __fspath__(self) -> str:
+        return str(self._path)
+
+    def take(self) -> bytes:
+        """The bytes, which are then no longer kept here."""
+        reading, self._reading = self._reading, None
+        return _bytes_of(self._path) if reading is None else reading.result()
+
+
+def _bytes_of(path: Path) -> bytes:
+    return sys.stdin.buffer.read() if str(path) == "-" else path.read_bytes()
+
+
+def read_content(file: str | os.PathLike[str]) -> Content:
     """What a file holds, or standard input if the path is "-"."""
-    data = sys.stdin.buffer.read() if str(path) == "-" else path.read_bytes()
+    path = Path(file)
+    data = file.take() if isinstance(file, ReadAhead) else _bytes_of(path)
     if path.suffix.lower() == ".zip":
         return _unzipped(data)
     for start, module in _STREAMS.items():

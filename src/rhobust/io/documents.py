@@ -21,9 +21,8 @@ VERSION = 2
 
 def write_document(path: str | Path, document: Document) -> None:
     """Write the document with its checksum, whole or not at all."""
-    content = to_json(document)
-    stamped = {"format": FORMAT, "version": VERSION, "sha256": _digest(content), **content}
-    write_atomically(path, json.dumps(stamped, allow_nan=False).encode())
+    content = _canonical(to_json(document))
+    write_atomically(path, _stamp(_digest(content)) + content.removeprefix(b"{"))
 
 
 @contextmanager
@@ -31,7 +30,8 @@ def opened_document(path: str | Path) -> Iterator[Document]:
     """The document in today's version. Whatever goes wrong in making a model of it means that it is damaged."""
     damaged = InputError(f"{path} is damaged, or is not a rhobust model file. Fit the model again.")
     try:
-        document = json.loads(Path(path).read_bytes())
+        text = Path(path).read_bytes()
+        document = json.loads(text)
         kind, version, digest = (document.pop(key, None) for key in ("format", "version", "sha256"))
         if kind != FORMAT or type(version) is not int:
             raise damaged
@@ -40,7 +40,8 @@ def opened_document(path: str | Path) -> Iterator[Document]:
                 f"{path} has format version {version}, which is newer than the {VERSION} that this rhobust "
                 "reads. Upgrade rhobust."
             )
-        if digest != _digest(document):
+        is_as_written = digest == _digest(b"{" + text.removeprefix(_stamp(digest)))
+        if not is_as_written and digest != _digest(_canonical(document)):
             raise damaged
         for earlier in range(version, VERSION):
             MIGRATIONS[earlier](document)
@@ -51,8 +52,18 @@ def opened_document(path: str | Path) -> Iterator[Document]:
         raise damaged from None
 
 
-def _digest(content: Document) -> str:
-    return hashlib.sha256(json.dumps(content, sort_keys=True).encode()).hexdigest()
+def _canonical(content: Document) -> bytes:
+    """The spelling that the checksum is of. It is also the one written, since spelling it anew is slow."""
+    return json.dumps(content, sort_keys=True, allow_nan=False).encode()
+
+
+def _digest(content: bytes) -> str:
+    return hashlib.sha256(content).hexdigest()
+
+
+def _stamp(digest: str) -> bytes:
+    """What a file holds before its content."""
+    return f'{{"format": "{FORMAT}", "version": {VERSION}, "sha256": "{digest}", '.encode()
 
 
 def layout_step(layout: Layout) -> Document:
@@ -86,6 +97,14 @@ def layout_of(step: Document) -> Layout:
     )
     marked = tuple(step["marked"])
     return Layout(columns, marked, gaps=marked, exact=False, sparse=step["sparse"])
+
+
+def source_in(document: Document) -> Source | None:
+    """How the training file was read. The features' order is that of the columns, since JSON's keys have none."""
+    if not (fields := document["source"]):
+        return None
+    kinds = {name: fields["kinds"][name] for name in fields["columns"] if name in fields["kinds"]}
+    return Source(**fields | {"kinds": kinds})
 
 
 def python_source(columns: Sequence[Hashable] | None, width: int, layout: Layout | None) -> Source:

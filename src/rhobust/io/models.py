@@ -11,7 +11,14 @@ from sklearn.utils.validation import check_is_fitted
 from rhobust._utils.errors import InputError
 from rhobust.estimators import RobustClassifier
 from rhobust.io.dataset import Source
-from rhobust.io.documents import layout_of, layout_step, opened_document, python_source, write_document
+from rhobust.io.documents import (
+    layout_of,
+    layout_step,
+    opened_document,
+    python_source,
+    source_in,
+    write_document,
+)
 from rhobust.io.migrations import Document
 from rhobust.models.base import FAMILIES, family
 from rhobust.tabular.classifier import TableClassifier
@@ -89,8 +96,8 @@ def _model(document: Document) -> Model:
     if front:
         [table] = front
         model = _table_classifier(table, model)
-    if document["source"]:
-        model.source_ = Source(**document["source"])
+    if source := source_in(document):
+        model.source_ = source
     if document["fitted_on"]:
         model.fitted_on_ = document["fitted_on"]
     return model

@@ -1,8 +1,5 @@
 """A model file opened only to predict. It does without scikit-learn, whose import would take most of the time."""
 
-from collections.abc import Iterator
-from concurrent.futures import ThreadPoolExecutor
-from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -12,13 +9,10 @@ import pandas as pd
 from rhobust._utils.arrays import Array
 from rhobust._utils.errors import InputError
 from rhobust.io.dataset import Source, Table
-from rhobust.io.documents import layout_of, opened_document, python_source
+from rhobust.io.documents import layout_of, opened_document, python_source, source_in
 from rhobust.models.base import Snapshot, family
 from rhobust.models.probabilities import ProbabilityMap
 from rhobust.tabular.layout import Layout
-
-#: About what a number takes in a text file.
-_CELL_BYTES = 10
 
 
 @dataclass(frozen=True, eq=False)
@@ -37,12 +31,8 @@ class Predictor:
             *front, step = document["steps"]
             layout = layout_of(front[0]) if front else None
             snapshot = family(step["type"]).from_data(step["model"])
-            if document["source"]:
-                source = Source(**document["source"])
-            else:
-                source = python_source(
-                    layout.names if layout else step["columns"], snapshot.n_features, layout
-                )
+            names = layout.names if layout else step["columns"]
+            source = source_in(document) or python_source(names, snapshot.n_features, layout)
             probabilities = step["extras"].get("probabilities")
             return cls(
                 source,
@@ -52,20 +42,16 @@ class Predictor:
                 probabilities and ProbabilityMap(**probabilities),
             )
 
-    @contextmanager
-    def preparing_for(self, path: Path) -> Iterator[None]:
-        """Around the reading of a file. Most of that leaves Python free to load what scoring will need."""
-        rows = (path.stat().st_size if path.is_file() else 0) // (_CELL_BYTES * self.snapshot.n_features)
-        with ThreadPoolExecutor(1) as background:
-            background.submit(self.snapshot.prepare, rows)  # if it fails, so will ``scores``, and say why
-            yield
-
     def scores(self, table: Table) -> tuple[Array, list[str]]:
         """One score for each row and class, and notes on the categories that the model has no place for."""
         if self.layout is None:
             return self.snapshot.scores(table.numbers("this model", self.snapshot.takes_missing)), []
         reading = self.layout.read(table.X.set_axis(self.layout.names, axis=1))
-        return np.concatenate([self.snapshot.scores(matrix) for matrix in reading.matrices()]), reading.notes
+        if self.snapshot.scores_in_threads:
+            parts = reading.in_parallel(self.snapshot.scores)
+        else:
+            parts = list(map(self.snapshot.scores, reading.matrices()))
+        return np.concatenate(parts), reading.notes
 
     def columns(self, scores: Array, with_scores: bool, with_probabilities: bool) -> dict[str, Array]:
         """``prediction`` and, if asked, ``probability_LABEL``, and ``score`` or ``score_LABEL``.

@@ -1,5 +1,6 @@
 """Reading a table from any of the formats that people keep them in."""
 
+import os
 import re
 from collections.abc import Collection, Sequence
 from contextlib import suppress
@@ -30,7 +31,7 @@ _DAY_AND_MONTH = re.compile(r"\d\d?[./-]\d\d?[./-]\d\d(\d\d)?( |$)")
 
 
 def read_table(
-    path: str | Path,
+    path: str | os.PathLike[str],
     target: str | int | None = None,
     *,
     like: Source | None = None,
@@ -64,18 +65,17 @@ def read_table(
     )
     notes: list[str] = []
     try:
-        found = _read(Path(path), request, encoding, separator, sheet, notes)
+        found = _read(path, request, encoding, separator, sheet, notes)
         table = found if isinstance(found, Table) else request.table(found)
     except InputError as error:
-        raise InputError(
-            " ".join([f"{'Standard input' if str(path) == '-' else path}: {error}", *notes])
-        ) from None
+        name = "Standard input" if os.fspath(path) == "-" else os.fspath(path)
+        raise InputError(" ".join([f"{name}: {error}", *notes])) from None
     pa.default_memory_pool().release_unused()  # which Arrow would otherwise keep throughout a fit
     return replace(table, notes=[*notes, *table.notes])
 
 
 def _read(
-    path: Path,
+    path: str | os.PathLike[str],
     request: "_Request",
     encoding: str | None,
     separator: str | None,
@@ -83,8 +83,8 @@ def _read(
     notes: list[str],
 ) -> Grid | Table:
     """The format goes by the content where that shows it, since standard input has no name."""
-    if path.is_dir():
-        return read_parquet(path)
+    if Path(path).is_dir():
+        return read_parquet(Path(path))
     data, suffix = read_content(path)
     if suffix in (".parquet", ".pq") or (data.startswith(b"PAR1") and data.endswith(b"PAR1")):
         return read_parquet(data)

@@ -21,7 +21,7 @@ from collections.abc import Callable, Iterator
 from dataclasses import dataclass, replace
 from importlib import import_module
 from types import ModuleType
-from typing import Any, Protocol
+from typing import Any, ClassVar, Protocol
 
 import numpy as np
 
@@ -143,12 +143,14 @@ class Snapshot(ABC):
         categories: for a model that takes a DataFrame's categories itself, {feature: its categories}. The
             feature's value is then the position in that list, and NaN for any other cell.
         takes_missing: whether the model has its own rule for NaN, which ``behind`` then builds in.
+        scores_in_threads: whether several threads may ask for ``scores`` at once, and gain by it.
     """
 
     n_features: int
     shape: tuple[int, ...] | None = None
     categories: dict[int, list[Any]] | None = None
     takes_missing: bool = False
+    scores_in_threads: ClassVar[bool] = False
 
     @abstractmethod
     def scores(self, X: Matrix) -> Array:
@@ -173,9 +175,6 @@ class Snapshot(ABC):
     def to_data(self) -> dict[str, Any]:
         """Lists and numbers for a model file, from which the family's estimator can ``restore`` itself."""
         raise NotImplementedError
-
-    def prepare(self, rows: int) -> None:  # noqa: B027
-        """Load what ``scores`` will need for so many rows. Another thread may be reading them meanwhile."""
 
     def rounding(self, X: Matrix) -> Array | float:
         """For each row, how far the real model's arithmetic may take a margin from that of ``scores``."""

@@ -1,7 +1,7 @@
 """The map between a raw table and a matrix of numbers, and back for attacked rows."""
 
 import re
-from collections.abc import Hashable, Iterator
+from collections.abc import Callable, Hashable, Iterator
 from dataclasses import dataclass, replace
 from functools import cached_property
 
@@ -12,6 +12,7 @@ import scipy  # which loads `sparse` on first use, so that predicting on dense r
 from rhobust._utils.arrays import Array, Matrix, chunks, dense, is_sparse
 from rhobust._utils.frames import Rows, as_frame, select_columns
 from rhobust._utils.spellings import plain
+from rhobust._utils.threads import in_threads
 from rhobust.tabular.columns import Cells, Column
 
 #: Wider rows go as many at a time as rows of this width, since each column costs a call for each chunk.
@@ -144,9 +145,16 @@ class Reading:
 
     def matrices(self) -> Iterator[Matrix]:
         """The rows as numbers, a chunk at a time, so that a large table is never encoded whole."""
-        layout = self.layout
-        width = len(layout.columns) if layout.sparse else layout.width
-        return map(self.matrix, chunks(self.rows, width, _CHUNK_CELLS))
+        return map(self.matrix, chunks(self.rows, self._stored_width, _CHUNK_CELLS))
+
+    def in_parallel(self, function: Callable[[Matrix], Array]) -> list[Array]:
+        """``function`` of the rows as numbers, in chunks that stay in the cache of the core that made them."""
+        width = min(self._stored_width, _WIDEST_CHUNK)
+        return in_threads(lambda rows: function(self.matrix(rows)), chunks(self.rows, width))
+
+    @property
+    def _stored_width(self) -> int:
+        return len(self.layout.columns) if self.layout.sparse else self.layout.width
 
     def matrix(self, rows: slice | None = None) -> Matrix:
         """Some of the rows, or all, as numbers."""

@@ -4,17 +4,19 @@ That looks at every node for every row, where a walk looks at a few. But a look 
 instruction, so it is several times as fast.
 """
 
+from typing import TypeAlias
+
 import numpy as np
 
 from rhobust._utils.arrays import Array
-from rhobust.models.trees.compiling import inlined, kernel
-from rhobust.models.trees.sweep import MAX_BINS, SIGNED
+from rhobust.models.trees.compiling import inlined
+from rhobust.models.trees.sweep import BLOCK, MAX_BINS, SIGNED
 
-#: Rows that go through the trees together. Their bins and sums stay in the processor's cache.
-_BLOCK = 2048
+#: A split with the bins of its feature: those, and its ``cut``, ``place`` and ``right``.
+Test: TypeAlias = tuple[Array, np.int8, np.uint8, np.uint8]
 
 
-@kernel
+@inlined
 def find_bins(values: Array, edges: Array, bins: Array) -> None:
     """Write each value's bin: 0 for NaN, and otherwise 1 more than the number of edges below it.
 
@@ -40,17 +42,42 @@ def _signed_copies(bins: Array, missing_low: Array, missing_high: Array) -> bool
 
 
 @inlined
-def _move_on(marks: Array, bins: Array, split: np.void) -> None:
-    place, cut, step = split["place"], split["cut"], np.uint8(split["right"] - split["place"])
-    for i in range(len(marks)):
-        goes_right = (marks[i] == place) & (bins[i] > cut)
-        marks[i] += np.uint8(step * goes_right)  # a sum, since masked stores are slow
+def _prepared(split: np.void, bins: Array, gaps: Array) -> Test:
+    missing_high = split["missing_right"] & gaps[split["feature"]]
+    return bins[2 * split["feature"] + missing_high], split["cut"], split["place"], split["right"]
 
 
-@kernel
+@inlined
+def _moved(mark: np.uint8, row: int, test: Test) -> np.uint8:
+    bins, cut, place, right = test
+    return right if (mark == place) & (bins[row] > cut) else mark
+
+
+@inlined
+def _find_leaves(marks: Array, splits: Array, bins: Array, gaps: Array) -> None:
+    """Give each row the mark of its leaf in one tree. A mark stays in a register for four splits at a time."""
+    for row in range(len(marks)):
+        marks[row] = 0
+    last = len(splits) - 1  # to apply it again changes nothing
+    for at in range(0, len(splits), 4):
+        first = _prepared(splits[at], bins, gaps)
+        second = _prepared(splits[min(at + 1, last)], bins, gaps)
+        third = _prepared(splits[min(at + 2, last)], bins, gaps)
+        fourth = _prepared(splits[min(at + 3, last)], bins, gaps)
+        for row in range(len(marks)):
+            mark = _moved(marks[row], row, first)
+            mark = _moved(mark, row, second)
+            mark = _moved(mark, row, third)
+            marks[row] = _moved(mark, row, fourth)
+
+
+@inlined
 def sweep_trees(
     columns: Array,
     sums: Array,
+    bins: Array,
+    gaps: Array,
+    scratch: Array,
     edges: Array,
     splits: Array,
     starts: Array,
@@ -60,25 +87,19 @@ def sweep_trees(
 ) -> None:
     """Add each row's leaves to ``sums`` (classes, rows), and round to float32 at each step if ``single``.
 
-    ``columns`` is (features, rows). The other arguments are those of ``Sweep`` and ``Walk``.
+    ``columns`` is (features, rows). The other arguments are those of ``Sweep`` and ``Walk``, and room
+    for a block of rows: two rows of ``bins`` and one flag in ``gaps`` for each feature, and a row of ``scratch``.
     """
-    bins, gaps = np.empty((2, len(columns), _BLOCK), np.int8), np.empty(len(columns), np.bool_)
-    scratch = np.empty(_BLOCK, np.uint8)
-    for start in range(0, columns.shape[1], _BLOCK):
-        stop = min(start + _BLOCK, columns.shape[1])
+    for start in range(0, columns.shape[1], BLOCK):
+        stop = min(start + BLOCK, columns.shape[1])
         marks = scratch[: stop - start]
         for feature in range(len(columns)):
             find_bins(columns[feature, start:stop], edges[feature], marks)
-            gaps[feature] = _signed_copies(marks, bins[0, feature], bins[1, feature])
+            gaps[feature] = _signed_copies(marks, bins[2 * feature], bins[2 * feature + 1])
         for tree in range(len(outputs)):
-            for i in range(len(marks)):
-                marks[i] = 0
-            for at in range(starts[tree], starts[tree + 1]):
-                split = splits[at]
-                _move_on(marks, bins[int(split.missing_right & gaps[split.feature]), split.feature], split)
-            leaves = values[starts[tree] + tree :]
-            for k in range(values.shape[1]):
-                totals = sums[outputs[tree] + k, start:stop]
+            _find_leaves(marks, splits[starts[tree] : starts[tree + 1]], bins, gaps)
+            for k in range(len(values)):
+                leaves, totals = values[k, starts[tree] + tree :], sums[outputs[tree] + k, start:stop]
                 for i in range(len(marks)):
-                    total = totals[i] + leaves[marks[i], k]
+                    total = totals[i] + leaves[marks[i]]
                     totals[i] = np.float32(total) if single else total

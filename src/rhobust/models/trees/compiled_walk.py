@@ -3,10 +3,8 @@
 import numpy as np
 
 from rhobust._utils.arrays import Array
-from rhobust.models.trees.compiling import as_bool, inlined, kernel
-
-#: Rows that go down a tree together. Their steps do not wait for each other, so the processor overlaps them.
-_ABREAST = 32
+from rhobust.models.trees.compiling import as_bool, inlined
+from rhobust.models.trees.walk import ABREAST
 
 
 @inlined
@@ -31,10 +29,11 @@ def _step(block: Array, reached: Array, nodes: Array, cuts: Array, plain: bool) 
     return inner != 0
 
 
-@kernel
+@inlined
 def walk_trees(
     features: Array,
     sums: Array,
+    reached: Array,
     nodes: Array,
     cuts: Array,
     roots: Array,
@@ -43,11 +42,13 @@ def walk_trees(
     single: bool,
     plain: bool,
 ) -> None:
-    """Add each row's leaves to its ``sums``, tree by tree, and round to float32 at each step if ``single``."""
-    reached = np.empty(_ABREAST, np.uint32)
+    """Add each row's leaves to its ``sums``, tree by tree, and round to float32 at each step if ``single``.
+
+    ``reached`` is room for the nodes of the rows that go down a tree together.
+    """
     for tree in range(len(roots)):
-        for start in range(0, len(features), _ABREAST):
-            block, totals = features[start : start + _ABREAST], sums[start : start + _ABREAST]
+        for start in range(0, len(features), ABREAST):
+            block, totals = features[start : start + ABREAST], sums[start : start + ABREAST]
             for i in range(len(block)):
                 reached[i] = roots[tree]
             if plain:

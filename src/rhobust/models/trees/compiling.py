@@ -1,10 +1,8 @@
 """Numba's part: kernels are cached on disk, and the one compilation of an installation shows its progress."""
 
-import hashlib
 import threading
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
-from functools import cache
 from pathlib import Path
 from typing import Any
 
@@ -14,11 +12,14 @@ from numba.core import event
 from rich.console import Console
 from rich.progress import Progress, SpinnerColumn, TimeElapsedColumn
 
+from rhobust.models.trees.machine_code import source_digest
+
+WITHOUT_RUNTIME: dict[str, Any] = {"_nrt": False}
 _INNER: dict[str, Any] = {
     "error_model": "numpy",
     "no_cpython_wrapper": True,
     "no_cfunc_wrapper": True,
-    "_nrt": False,
+    **WITHOUT_RUNTIME,
 }
 #: Compiles a function that only kernels call and that makes no arrays. Without wrappers for Python and without
 #: reference counts, it compiles in half the time.
@@ -37,14 +38,8 @@ def kernel(function: Callable[..., Any]) -> Any:
     Numba would keep its cached code when a subroutine in another file changes, even across an upgrade. So the
     name under which it is cached holds a digest of the whole folder.
     """
-    function.__qualname__ += "_" + _digest(Path(function.__code__.co_filename).parent)
+    function.__qualname__ += "_" + source_digest(Path(function.__code__.co_filename).parent)
     return numba.njit(function, cache=True, nogil=True, error_model="numpy")
-
-
-@cache
-def _digest(folder: Path) -> str:
-    sources = b"".join(path.read_bytes() for path in sorted(folder.glob("*.py")))
-    return hashlib.sha256(sources).hexdigest()[:12]
 
 
 class _Display(event.Listener):

@@ -78,13 +78,10 @@ class TreeEnsemble(Snapshot):
     link: Callable[[Array], Array] = logistic
     categories: dict[int, list[Any]] | None = None
     takes_missing: bool = True
+    scores_in_threads = True
 
     def scores(self, X: Matrix) -> Array:
         return self._given(is_sparse(X)).walk.scores(X)
-
-    def prepare(self, rows: int) -> None:
-        if self.walk.is_worth_compiling(rows):
-            self.walk.load_kernel(self.n_features)
 
     def probability(self, scores: Array) -> Array:
         return self.link(scores)
@@ -202,7 +199,7 @@ class TreeEnsemble(Snapshot):
         children = np.concatenate([self.left[inner], self.right[inner]])
         tree = np.tile(self.tree_of[inner], 2)
         inside = (children > edges[tree]) & (children < edges[tree + 1])
-        if not inside.all() or len(np.unique(children)) < len(children):
+        if not inside.all() or np.bincount(children, minlength=1).max() > 1:
             raise ValueError("the nodes do not form trees")
 
 

@@ -13,6 +13,8 @@ if TYPE_CHECKING:
 MAX_BINS, _MAX_LEAVES = 255, 256
 #: Added to a bin, which makes it a signed byte. Vector instructions compare only those.
 SIGNED = -128
+#: Rows that go through the trees together. Their bins and sums stay in the processor's cache.
+BLOCK = 2048
 
 #: The rows that hold the mark ``place`` take the mark ``right`` if their signed bin is above ``cut``.
 _SPLIT = np.dtype(
@@ -29,7 +31,7 @@ class Sweep(NamedTuple):
     Attributes:
         edges: (features, ``MAX_BINS``) each feature's thresholds, padded with infinity.
         starts: where each tree's splits start, and last where they all end.
-        values: the leaves' values, by tree and mark.
+        values: (k, leaves) the leaves' values, by tree and mark.
     """
 
     edges: Array
@@ -71,6 +73,6 @@ class Sweep(NamedTuple):
 
         leaves = linked[ensemble.feature[linked] < 0]
         owners = ensemble.tree_of[leaves]
-        values = np.zeros((len(inner) + len(ensemble.roots), ensemble.values.shape[1]))
-        values[starts[owners] + owners + marks[leaves]] = ensemble.values[leaves]
+        values = np.zeros((ensemble.values.shape[1], len(inner) + len(ensemble.roots)))
+        values[:, starts[owners] + owners + marks[leaves]] = ensemble.values[leaves].T
         return cls(edges, splits, starts, values)

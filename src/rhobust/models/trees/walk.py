@@ -1,24 +1,28 @@
 """Rows taken down the trees to their scores, in the library's own arithmetic."""
 
 import sys
-from concurrent.futures import ThreadPoolExecutor
-from importlib import import_module
 from typing import TYPE_CHECKING
 
 import numpy as np
 
 from rhobust._utils.arrays import CHUNK_CELLS, Array, Matrix, chunks
+from rhobust._utils.threads import in_threads
+from rhobust.models.trees.machine_code import StoredKernel
 from rhobust.models.trees.sources import Sources
-from rhobust.models.trees.sweep import Sweep
+from rhobust.models.trees.sweep import BLOCK, Sweep
 
 if TYPE_CHECKING:
     from rhobust.models.trees.model import TreeEnsemble
 
-#: Up to this many rows × trees, NumPy has the scores before Numba would have loaded.
-NUMPY_WALKS = 2_000_000
+#: Up to so many rows × trees, NumPy has the scores before a stored kernel is linked, or before Numba has loaded.
+WALKS_WORTH_LINKING, WALKS_WORTH_COMPILING = 100_000, 2_000_000
+#: Rows that go down a tree together. Their steps do not wait for each other, so the processor overlaps them.
+ABREAST = 32
 #: So many cells stay in the processor's cache beside a tree while each tree in turn takes them.
 _CACHED_CELLS = 1 << 15
 _NUMBA_LOADED = "rhobust.models.trees.compiling"
+_SWEEP = StoredKernel("rhobust.models.trees.compiled_sweep", "sweep_trees")
+_WALK = StoredKernel("rhobust.models.trees.compiled_walk", "walk_trees")
 #: A leaf is its own child. ``first_cut`` and ``end_cut`` are equal for a split on a threshold.
 #: ``goes_on`` says whether either child is not a leaf.
 _NODE = np.dtype(
@@ -58,55 +62,51 @@ class Walk:
         self.intercept = ensemble.intercept.astype(float)
         self.arithmetic = ensemble.arithmetic
         self.sweep = Sweep.of(ensemble, used)
-
-    def is_worth_compiling(self, rows: int) -> bool:
-        """Whether NumPy would take longer over so many rows than Numba takes to load."""
-        return rows * len(self.roots) > NUMPY_WALKS
-
-    def load_kernel(self, width: int) -> None:
-        """Import Numba, and load or compile the kernel, by scoring one row of this width."""
-        import_module(_NUMBA_LOADED)
-        self.scores(np.zeros((1, width)))
+        self._walks = 0
 
     def scores(self, X: Matrix) -> Array:
         """One score for each row and class."""
         sums = np.tile(self.intercept, (X.shape[0], 1))
-        if _NUMBA_LOADED in sys.modules or self.is_worth_compiling(X.shape[0]):
-            from rhobust.models.trees.compiling import compiling
-
-            with compiling("prediction by trees"):
-                self.add_leaves_compiled(X, sums)
+        if self._kernel_is_sooner(X.shape[0]):
+            self.add_leaves_compiled(X, sums)
         else:
             self.add_leaves(X, sums)
         sums /= self.arithmetic.divisor
         return self.arithmetic.untied(sums)
 
+    def _kernel_is_sooner(self, rows: int) -> bool:
+        """Earlier calls count too, since a large table may come in parts.
+
+        A process that has loaded Numba is fitting or verifying trees, and will ask for scores many times.
+        """
+        self._walks += rows * len(self.roots)
+        kernel = _SWEEP if self.sweep else _WALK
+        if kernel.is_loaded or _NUMBA_LOADED in sys.modules or self._walks > WALKS_WORTH_COMPILING:
+            return True
+        return self._walks > WALKS_WORTH_LINKING and kernel.is_stored
+
     def add_leaves_compiled(self, X: Matrix, sums: Array) -> None:
-        """Add each row's leaves to its sums, with Numba."""
-        import numba
-
-        from rhobust.models.trees.compiled_sweep import sweep_trees
-        from rhobust.models.trees.compiled_walk import walk_trees
-
+        """Add each row's leaves to its sums, with a kernel."""
         single = self.arithmetic.replays_single
 
         def walk(rows: slice) -> None:
             features = np.ascontiguousarray(self.sources.gather(X[rows]))
             plain = not (len(self.cuts) or np.isnan(features).any())
             trees = (self.nodes, self.cuts, self.roots, self.outputs, self.values)
-            walk_trees(features, sums[rows], *trees, single, plain)
+            _WALK(features, sums[rows], np.empty(ABREAST, np.uint32), *trees, single, plain)
 
         def sweep(rows: slice) -> None:
             columns, totals = np.ascontiguousarray(self.sources.gather(X[rows]).T), sums[rows].T.copy()
-            sweep_trees(columns, totals, *self.sweep or (), self.outputs, single)
+            room = (
+                np.empty((2 * len(columns), BLOCK), np.int8),
+                np.empty(len(columns), bool),
+                np.empty(BLOCK, np.uint8),
+            )
+            _SWEEP(columns, totals, *room, *self.sweep or (), self.outputs, single)
             sums[rows] = totals.T
 
         add, cells = (sweep, CHUNK_CELLS) if self.sweep else (walk, _CACHED_CELLS)
-        parts = chunks(X.shape[0], len(self.sources.column), cells)
-        threads = numba.config.NUMBA_NUM_THREADS  # type: ignore[attr-defined]
-        with ThreadPoolExecutor(threads) as pool:
-            shared = self.is_worth_compiling(X.shape[0])
-            list(pool.map(add, parts) if shared else map(add, parts))
+        in_threads(add, chunks(X.shape[0], len(self.sources.column), cells))
 
     def add_leaves(self, X: Matrix, sums: Array) -> None:
         """Add each row's leaves to its sums, with NumPy."""

@@ -5,7 +5,8 @@ from dataclasses import dataclass
 import numpy as np
 
 from rhobust._utils.arrays import Array
-from rhobust.models.trees.compiled_sweep import find_bins
+from rhobust.models.trees import compiled_sweep
+from rhobust.models.trees.compiling import kernel
 from rhobust.models.trees.sweep import MAX_BINS
 
 #: Edges are chosen from about this many rows.
@@ -18,6 +19,8 @@ ROUNDINGS = 8
 NEGLIGIBLE_WIDTH = 1e-3
 #: The threshold that parts missing cells from all others.
 BELOW_ALL = float(np.finfo(np.float32).min)
+
+find_bins = kernel(compiled_sweep.find_bins.py_func)
 
 
 @dataclass(frozen=True, eq=False)
