@@ -24,9 +24,10 @@ def to_csv(columns: Iterable[tuple[Hashable, Array]]) -> bytes:
     b'id,score\\n\\'=1+1,-0.5\\n"a,b",\\n'
     """
     names, contents = zip(*columns, strict=True)
-    lines = pc.binary_join_element_wise(*map(_cells, contents), pa.scalar(",", _TEXT))
-    if len(names) == 1:  # an empty line would be no row
-        lines = pc.if_else(pc.equal(lines, ""), pa.scalar('""', _TEXT), lines)
+    if len(contents) == 1:
+        lines = _cells(contents[0], empty='""')  # an empty line would be no row
+    else:
+        lines = pc.binary_join_element_wise(*map(_cells, contents), pa.scalar(",", _TEXT))
     header, end = pa.array([",".join(map(_cell, names))], _TEXT), pa.array([""], _TEXT)
     lines = pa.concat_arrays([header, lines, end])
     [text] = pc.binary_join(pa.LargeListArray.from_arrays([0, len(lines)], lines), pa.scalar("\n", _TEXT))
@@ -41,8 +42,8 @@ def _cell(value: object) -> str:
     return '"{}"'.format(text.replace('"', '""')) if _NEEDS_QUOTES.search(text) else text
 
 
-def _cells(column: Array) -> pa.Array:
+def _cells(column: Array, empty: str = "") -> pa.Array:
     if column.dtype.kind in "iuf":
-        return pa.array(column, from_pandas=True).cast(_TEXT).fill_null("")
+        return pa.array(column, from_pandas=True).cast(_TEXT).fill_null(empty)
     codes, values = pd.factorize(column)
-    return pa.array(["", *map(_cell, values)], _TEXT).take(codes + 1)
+    return pa.array([empty, *(_cell(value) or empty for value in values)], _TEXT).take(codes + 1)

@@ -17,8 +17,10 @@ import pyarrow as pa
 import pyarrow.compute as pc
 import pyarrow.csv
 
+from rhobust._utils.arrays import Array
 from rhobust._utils.errors import InputError
 from rhobust._utils.spellings import MISSING
+from rhobust._utils.threads import in_threads
 from rhobust.io.cells import Cells
 from rhobust.io.header import Grid, Outline, Wanted, find_outline
 from rhobust.io.values import Spelling
@@ -28,8 +30,8 @@ _SEPARATORS = (",", ";", "\t", "|", " ")
 _SNIFFED_LINES, _SNIFFED_BYTES = 30, 100_000
 #: From this size on, a file is outlined from this many bytes at its start and the whole lines in a few at its end.
 LARGE_BYTES, _HEAD_BYTES, _TAIL_BYTES = 1 << 19, 1 << 16, 1 << 13
-#: Enough for each of Arrow's threads to have a few of its blocks.
-_PART_BYTES = 1 << 24
+#: What one thread parses at a time. Parts of a quarter or four times this size took longer.
+_PART_BYTES = 1 << 22
 _NULLS = sorted({form for word in MISSING for form in (word, word.upper(), word.title())} | {"NaN"})
 
 
@@ -124,10 +126,11 @@ class _Large:
             end -= 1
         head = text[: text.find(b"\n", _HEAD_BYTES) + 1]
         tail_start = text.rfind(b"\n", len(head), end - _TAIL_BYTES) + 1
-        has_bare_returns = b"\r" in text and text.count(b"\r") != text.count(b"\r\n")
-        if self.separator == " " or not head or not tail_start or has_bare_returns:
+        if self.separator == " " or not head or not tail_start:
             return None
         sample = head + text[tail_start:end]
+        if _has_bare_returns(sample):
+            return None
         cells = Cells.of(_records(sample, self.separator), self.separator)
         outline = find_outline(cells, self.wanted)
         first = int(cells.lines[outline.body[0]])
@@ -172,30 +175,38 @@ class _Large:
     def _columns(self, body: slice, width: int, numeric: set[int]) -> list[pa.Array] | None:
         """The lines of ``body`` a part at a time, so that Arrow's copy of them is small and its memory is reused."""
         parts = list(_whole_lines(self.text, body))
-        counts = [_line_count(self.text, part) for part in parts]
-        numbers = {place: np.empty(sum(counts)) for place in numeric}
-        texts: dict[int, list[pa.Array]] = {place: [] for place in range(width) if place not in numeric}
-        for part, count, stop in zip(parts, counts, accumulate(counts), strict=True):
+        starts = list(accumulate(in_threads(self._line_count, parts), initial=0))
+        numbers = {place: np.empty(starts[-1]) for place in numeric}
+        texts = {place: [None] * len(parts) for place in range(width) if place not in numeric}
+
+        def read(index: int) -> bool:
+            part, start, stop = parts[index], starts[index], starts[index + 1]
             table = self._table(part, width, numeric)
-            if table is None or len(table) != count:  # a cell of several lines
-                return None
+            if table is None or len(table) != stop - start:  # a cell of several lines, or a bare return
+                return False
             for place, column in numbers.items():
                 blocks = [block.to_numpy(zero_copy_only=False) for block in table.column(place).chunks]
-                np.concatenate(blocks, out=column[stop - count : stop])
+                np.concatenate(blocks, out=column[start:stop])
+            has_quotes = self.text.find(b'"', part.start, part.stop) >= 0
+            if has_quotes and _has_bare_returns(self.text[part]):  # the two could cancel in that count
+                return False
             for place, pieces in texts.items():
                 cells = table.column(place).combine_chunks()
-                if (
-                    pc.any(pc.starts_with(cells, " ")).as_py()
-                    and self.text.find(b'"', part.start, part.stop) >= 0
-                ):
-                    return None  # Arrow does not see a quote behind a space
-                pieces.append(pc.utf8_trim_whitespace(cells))
+                if has_quotes and pc.any(pc.starts_with(cells, " ")).as_py():
+                    return False  # Arrow does not see a quote behind a space
+                pieces[index] = pc.utf8_trim_whitespace(cells)
+            return True
+
+        if not all(in_threads(read, range(len(parts)))):
+            return None
         return [
-            pa.array(numbers[place], from_pandas=True)
-            if place in numeric
-            else pa.concat_arrays(texts.pop(place))
+            _with_nulls(numbers[place]) if place in numeric else pa.concat_arrays(texts.pop(place))
             for place in range(width)
         ]
+
+    def _line_count(self, part: slice) -> int:
+        """The last line may lack its line end."""
+        return int(np.count_nonzero(np.frombuffer(self.text, np.uint8)[part][:-1] == ord("\n"))) + 1
 
     def _table(self, part: slice, width: int, numeric: set[int]) -> pa.Table | None:
         kinds = {
@@ -204,7 +215,7 @@ class _Large:
         try:
             return pyarrow.csv.read_csv(
                 pa.py_buffer(self.text)[part],
-                pyarrow.csv.ReadOptions(column_names=list(kinds)),
+                pyarrow.csv.ReadOptions(column_names=list(kinds), use_threads=False),
                 pyarrow.csv.ParseOptions(delimiter=self.separator, ignore_empty_lines=False),
                 pyarrow.csv.ConvertOptions(column_types=kinds, null_values=_NULLS, check_utf8=False),
             )
@@ -221,9 +232,13 @@ def _whole_lines(text: bytes, body: slice) -> Iterator[slice]:
         start = stop
 
 
-def _line_count(text: bytes, part: slice) -> int:
-    """The last line may lack its line end."""
-    return int(np.count_nonzero(np.frombuffer(text, np.uint8)[part][:-1] == ord("\n"))) + 1
+def _has_bare_returns(text: bytes) -> bool:
+    return b"\r" in text and text.count(b"\r") != text.count(b"\r\n")
+
+
+def _with_nulls(numbers: Array) -> pa.Array:
+    """Arrow takes ten times as long as NumPy to find that a column has no NaN."""
+    return pa.array(numbers, from_pandas=bool(np.isnan(numbers).any()))
 
 
 def _is_blank(column: pa.Array) -> pa.Array:
