@@ -15,7 +15,7 @@ import pandas as pd
 import pytest
 
 from rhobust import InputError, read_table
-from rhobust.io import content, delimited
+from rhobust.io import content, delimited, plain_rows
 from tests.io.test_tables import CLEAN, CSV, SAVED, same
 
 
@@ -188,6 +188,9 @@ LARGE = SAVED | {
     "an open quote": in_the_middle('1,"Bonn,1,2,good\n'),
     "a quote behind a space": in_the_middle('1, "Bonn",1,2,good\n'),
     "hexadecimal": in_the_middle("0x1A,Bonn,1,2,good\n"),
+    "a header wider than the rows": CSV.replace("\n", ",note\n", 1).encode(),
+    "spaces around a category": in_the_middle("1, Bonn,1,2,good \n1,NA,1,2,bad\n"),
+    "a category only where there is no label": in_the_middle("1,Ulm,1,2,\n"),
     "a title": b"Loans\n\n" + CSV.encode(),
 }
 
@@ -210,8 +213,10 @@ def test_the_fast_route_reads_as_the_slow_one(way, options, tmp_path, monkeypatc
         )
 
     expected, taken, grid = outcome(), [], delimited._Large.grid
-    for name, size in {"LARGE_BYTES": 0, "_HEAD_BYTES": 300, "_TAIL_BYTES": 100, "_PART_BYTES": 250}.items():
+    for name, size in {"LARGE_BYTES": 0, "_HEAD_BYTES": 300, "_TAIL_BYTES": 100}.items():
         monkeypatch.setattr(delimited, name, size)
+    for name, size in {"_PART_BYTES": 250, "_COLUMN_BYTES": 0}.items():
+        monkeypatch.setattr(plain_rows, name, size)
     monkeypatch.setattr(delimited._Large, "grid", lambda *given: taken.append(grid(*given)) or taken[-1])
     assert outcome() == expected
     assert way not in ("plain", "German", "a dash", "a title", "byte-order mark and CRLF") or taken[0]

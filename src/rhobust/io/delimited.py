@@ -9,20 +9,16 @@ import io
 from collections.abc import Callable, Collection, Iterator
 from contextlib import suppress
 from dataclasses import dataclass
-from functools import reduce
 from itertools import accumulate, islice
 
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
-import pyarrow.csv
 
-from rhobust._utils.arrays import Array
 from rhobust._utils.errors import InputError
-from rhobust._utils.spellings import MISSING
-from rhobust._utils.threads import in_threads
 from rhobust.io.cells import Cells
-from rhobust.io.header import Grid, Outline, Wanted, find_outline
+from rhobust.io.header import Grid, Wanted, find_outline
+from rhobust.io.plain_rows import CODED, NUMBER, TEXT, PlainRows, has_bare_returns, is_blank
 from rhobust.io.values import Spelling
 
 _SEPARATORS = (",", ";", "\t", "|", " ")
@@ -30,9 +26,8 @@ _SEPARATORS = (",", ";", "\t", "|", " ")
 _SNIFFED_LINES, _SNIFFED_BYTES = 30, 100_000
 #: From this size on, a file is outlined from this many bytes at its start and the whole lines in a few at its end.
 LARGE_BYTES, _HEAD_BYTES, _TAIL_BYTES = 1 << 19, 1 << 16, 1 << 13
-#: What one thread parses at a time. Parts of a quarter or four times this size took longer.
-_PART_BYTES = 1 << 22
-_NULLS = sorted({form for word in MISSING for form in (word, word.upper(), word.title())} | {"NaN"})
+#: A column of text is coded if its cells in those lines stand this many times each, on average.
+_REPEATS = 2
 
 
 def read_delimited(
@@ -129,7 +124,7 @@ class _Large:
         if self.separator == " " or not head or not tail_start:
             return None
         sample = head + text[tail_start:end]
-        if _has_bare_returns(sample):
+        if has_bare_returns(sample):
             return None
         cells = Cells.of(_records(sample, self.separator), self.separator)
         outline = find_outline(cells, self.wanted)
@@ -137,29 +132,33 @@ class _Large:
         if len(outline.body) != sample.count(b"\n") + 2 - first:
             return None
         width = int(cells.lengths[outline.body[0]])
-        numeric = self._numeric(cells, outline, width, verbatim)
-        body = slice(len(head) - len(head.split(b"\n", first - 1)[-1]), end)
-        columns = self._columns(body, width, numeric) or (numeric and self._columns(body, width, set()))
-        if not columns:
+        if width < outline.width:
             return None
-        blanks = list(map(_is_blank, columns))
-        has_empty_row = pc.any(reduce(pc.and_, blanks)).as_py()
-        if has_empty_row or not all(pc.all(beyond).as_py() for beyond in blanks[outline.width :]):
+        samples = [cells.column(place, outline.body) for place in range(width)]
+        numeric = self._numeric(
+            outline.grid(samples[: outline.width], cells.lines[outline.body]), width, verbatim
+        )
+        as_text = [CODED if _REPEATS * len(sample.unique()) <= len(sample) else TEXT for sample in samples]
+        kinds = [NUMBER if place in numeric else kind for place, kind in enumerate(as_text)]
+        body = slice(len(head) - len(head.split(b"\n", first - 1)[-1]), end)
+        columns = PlainRows(text, body, self.separator, kinds).columns()
+        if columns is None and numeric:
+            columns = PlainRows(text, body, self.separator, as_text).columns()
+        if columns is None or _has_empty_row(columns):
+            return None
+        if not all(pc.all(is_blank(beyond)).as_py() for beyond in columns[outline.width :]):
             return None
         return outline.grid(columns[: outline.width], np.arange(first, first + len(columns[0])))
 
     def _numeric(
         self,
-        cells: Cells,
-        outline: Outline,
+        grid: Grid,
         width: int,
         verbatim: Callable[[list[str]], Collection[str]] | None,
     ) -> set[int]:
         """The columns that Arrow may read as numbers: all or none, since one column can show another's decimal mark."""
         if verbatim is None or self.separator == ";":
             return set()
-        columns = [cells.column(place, outline.body) for place in range(outline.width)]
-        grid = outline.grid(columns, cells.lines[outline.body])
         if len(grid.columns) != width:  # the names may yet shift
             return set()
         spellings = [Spelling(name, column) for name, column in grid.columns.items()]
@@ -172,74 +171,8 @@ class _Large:
             if spelling.plain is not None and spelling.name not in kept
         }
 
-    def _columns(self, body: slice, width: int, numeric: set[int]) -> list[pa.Array] | None:
-        """The lines of ``body`` a part at a time, so that Arrow's copy of them is small and its memory is reused."""
-        parts = list(_whole_lines(self.text, body))
-        starts = list(accumulate(in_threads(self._line_count, parts), initial=0))
-        numbers = {place: np.empty(starts[-1]) for place in numeric}
-        texts = {place: [None] * len(parts) for place in range(width) if place not in numeric}
 
-        def read(index: int) -> bool:
-            part, start, stop = parts[index], starts[index], starts[index + 1]
-            table = self._table(part, width, numeric)
-            if table is None or len(table) != stop - start:  # a cell of several lines, or a bare return
-                return False
-            for place, column in numbers.items():
-                blocks = [block.to_numpy(zero_copy_only=False) for block in table.column(place).chunks]
-                np.concatenate(blocks, out=column[start:stop])
-            has_quotes = self.text.find(b'"', part.start, part.stop) >= 0
-            if has_quotes and _has_bare_returns(self.text[part]):  # the two could cancel in that count
-                return False
-            for place, pieces in texts.items():
-                cells = table.column(place).combine_chunks()
-                if has_quotes and pc.any(pc.starts_with(cells, " ")).as_py():
-                    return False  # Arrow does not see a quote behind a space
-                pieces[index] = pc.utf8_trim_whitespace(cells)
-            return True
-
-        if not all(in_threads(read, range(len(parts)))):
-            return None
-        return [
-            _with_nulls(numbers[place]) if place in numeric else pa.concat_arrays(texts.pop(place))
-            for place in range(width)
-        ]
-
-    def _line_count(self, part: slice) -> int:
-        """The last line may lack its line end."""
-        return int(np.count_nonzero(np.frombuffer(self.text, np.uint8)[part][:-1] == ord("\n"))) + 1
-
-    def _table(self, part: slice, width: int, numeric: set[int]) -> pa.Table | None:
-        kinds = {
-            str(place): pa.float64() if place in numeric else pa.large_string() for place in range(width)
-        }
-        try:
-            return pyarrow.csv.read_csv(
-                pa.py_buffer(self.text)[part],
-                pyarrow.csv.ReadOptions(column_names=list(kinds), use_threads=False),
-                pyarrow.csv.ParseOptions(delimiter=self.separator, ignore_empty_lines=False),
-                pyarrow.csv.ConvertOptions(column_types=kinds, null_values=_NULLS, check_utf8=False),
-            )
-        except pa.ArrowInvalid:
-            return None
-
-
-def _whole_lines(text: bytes, body: slice) -> Iterator[slice]:
-    """Parts of about ``_PART_BYTES`` that end where a line does."""
-    start = body.start
-    while start < body.stop:
-        stop = text.find(b"\n", start + _PART_BYTES, body.stop) + 1 or body.stop
-        yield slice(start, stop)
-        start = stop
-
-
-def _has_bare_returns(text: bytes) -> bool:
-    return b"\r" in text and text.count(b"\r") != text.count(b"\r\n")
-
-
-def _with_nulls(numbers: Array) -> pa.Array:
-    """Arrow takes ten times as long as NumPy to find that a column has no NaN."""
-    return pa.array(numbers, from_pandas=bool(np.isnan(numbers).any()))
-
-
-def _is_blank(column: pa.Array) -> pa.Array:
-    return column.is_null() if pa.types.is_floating(column.type) else pc.equal(column, "")
+def _has_empty_row(columns: list[pa.Array]) -> bool:
+    """The first column nearly always settles it."""
+    empty_so_far = accumulate(map(is_blank, columns), pc.and_)
+    return all(pc.any(empty).as_py() for empty in empty_so_far)

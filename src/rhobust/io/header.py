@@ -22,7 +22,7 @@ _TITLE_ROWS, _HEADER_ROWS, _HEADER_CELLS = 30, 50, 200
 
 @dataclass(frozen=True)
 class Grid:
-    """Named columns of text cells, or of numbers where the file types them.
+    """Named columns of text cells, or of numbers where the file types them. A large file's text may be coded.
 
     Attributes:
         headed: whether the names come from the file.

@@ -20,6 +20,7 @@ from rhobust.io.content import as_utf8, read_content
 from rhobust.io.dataset import Source, Table, column_named, split_names
 from rhobust.io.delimited import read_delimited
 from rhobust.io.header import Grid, Wanted
+from rhobust.io.plain_rows import CODED
 from rhobust.io.records import read_arff, read_json, read_parquet
 from rhobust.io.svmlight import is_svmlight, read_svmlight
 from rhobust.io.values import ISO_DATE, Spelling, is_missing, parse_columns
@@ -156,8 +157,9 @@ class _Request:
         if like.indices is not None:
             raise InputError("The model was fitted on an svmlight file, and needs one.")
         if headed and (like.headed or set(like.kinds) <= set(names)):
-            spelled = {plain(name): name for name in like.columns if name not in names}
-            names = [name if name in like.columns else spelled.pop(plain(name), name) for name in names]
+            given, known = set(names), set(like.columns)
+            spelled = {plain(name): name for name in like.columns if name not in given}
+            names = [name if name in known else spelled.pop(plain(name), name) for name in names]
         else:
             orders = [
                 list(like.columns),
@@ -171,7 +173,8 @@ class _Request:
                     "Add the header or, if it has the columns in the order of training, give --no-header."
                 )
             names = fitting[0]
-        if absent := [name for name in like.kinds if name not in names]:
+        present = set(names)
+        if absent := [name for name in like.kinds if name not in present]:
             raise InputError(f"Columns that the model needs are missing: {listing(absent)}.")
         return names
 
@@ -205,7 +208,8 @@ class _Request:
         text = self._named(self.text, names)
         if indexes := grid.indexes - left_out - set(text):
             grid.notes.append(f"Left out as the rows' index: {listing(sorted(indexes))}.")
-        used = [name for name in names if name not in left_out | indexes]
+        left_out |= indexes
+        used = [name for name in names if name not in left_out]
         if not used:
             raise InputError(
                 "It has no column besides the target. If the separator was mistaken, give --separator."
@@ -221,7 +225,7 @@ def _labelled_rows(grid: Grid, target: str) -> tuple[Grid, Array]:
     if not labelled.all():
         lines = grid.lines[~labelled]
         grid.notes.append(f"Rows without a label are left out ({len(lines):,}): line {listing(lines)}.")
-        columns = {name: cells.filter(labelled) for name, cells in grid.columns.items()}
+        columns = {name: _decoded(cells).filter(labelled) for name, cells in grid.columns.items()}
         typed = {name: None if numbers is None else numbers[labelled] for name, numbers in grid.typed.items()}
         grid, labels = (
             replace(grid, columns=columns, typed=typed, lines=grid.lines[labelled]),
@@ -234,8 +238,11 @@ def _labelled_rows(grid: Grid, target: str) -> tuple[Grid, Array]:
 def _features(grid: Grid, kinds: dict[str, str], decimal: str | None, dates: Sequence[str]) -> pd.DataFrame:
     """An infinite cell counts as missing, since no model can take it."""
     typed = {name for name, kind in kinds.items() if kind != "text" and _is_number(grid.columns[name])}
+    coded = {name for name, kind in kinds.items() if kind == "text" and grid.columns[name].type == CODED}
     spellings = [
-        Spelling(name, _texts(grid, name), grid.typed.get(name)) for name in kinds if name not in typed
+        Spelling(name, grid.columns[name] if name in coded else _texts(grid, name), grid.typed.get(name))
+        for name in kinds
+        if name not in typed
     ]
     grid.dates.update(
         column.name for column in spellings if kinds[column.name] != "text" and column.days is not None
@@ -285,9 +292,13 @@ def _is_number(cells: pa.Array) -> bool:
     return pa.types.is_floating(cells.type) or pa.types.is_integer(cells.type)
 
 
+def _decoded(cells: pa.Array) -> pa.Array:
+    return cells.dictionary_decode() if cells.type == CODED else cells
+
+
 def _texts(grid: Grid, name: str) -> pa.Array:
     """A column as a CSV file would spell it."""
-    cells = grid.columns[name]
+    cells = _decoded(grid.columns[name])
     if pa.types.is_large_string(cells.type):
         return cells
     if not _is_number(cells):

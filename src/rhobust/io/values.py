@@ -7,6 +7,7 @@ from functools import cached_property
 from typing import Any
 
 import numpy as np
+import pandas as pd
 import pyarrow as pa
 import pyarrow.compute as pc
 
@@ -104,13 +105,19 @@ def parse_columns(
         if name in dates:
             result[name] = column.days
         elif name not in numeric:
-            text = pc.if_else(is_missing(cells), None, cells).dictionary_encode().to_pandas()
-            result[name] = respelled(text).astype("category").array
+            result[name] = _categories(cells)
         elif numeric[name].plain is not None and marks == {"."}:
             result[name] = numeric[name].plain
         else:
             result[name] = _numbers(numeric[name], marks, bool(decimal), separator, place)
     return result
+
+
+def _categories(cells: pa.Array) -> pd.Categorical:
+    """Of text, which may be coded already."""
+    coded = cells.dictionary_encode()
+    values = pc.if_else(is_missing(coded.dictionary), None, coded.dictionary).dictionary_encode()
+    return respelled(values.take(coded.indices).to_pandas()).astype("category").array
 
 
 def _unclear(spelling: Spelling) -> Array:

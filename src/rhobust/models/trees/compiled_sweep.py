@@ -12,8 +12,20 @@ from rhobust._utils.arrays import Array
 from rhobust.models.trees.compiling import inlined
 from rhobust.models.trees.sweep import BLOCK, MAX_BINS, SIGNED
 
+#: Up to so many, vector instructions compare a value with every edge sooner than a search finds its place.
+_FEW_EDGES = 16
 #: A split with the bins of its feature: those, and its ``cut``, ``place`` and ``right``.
 Test: TypeAlias = tuple[Array, np.int8, np.uint8, np.uint8]
+
+
+@inlined
+def _count_edges(values: Array, edges: Array, bins: Array) -> None:
+    for row in range(len(values)):
+        bins[row] = not np.isnan(values[row])
+    for edge in edges[:_FEW_EDGES]:
+        if edge < np.inf:
+            for row in range(len(values)):
+                bins[row] += edge < values[row]
 
 
 @inlined
@@ -22,6 +34,9 @@ def find_bins(values: Array, edges: Array, bins: Array) -> None:
 
     ``edges`` is padded with infinity to 255 entries, so that the binary search needs no branch.
     """
+    if edges[_FEW_EDGES] == np.inf:
+        _count_edges(values, edges, bins)
+        return
     for row in range(len(values)):
         below = np.uint64(0)
         for bit in range(7, -1, -1):
