@@ -1,5 +1,6 @@
 import gc
 import json
+import os
 import shutil
 import sys
 from pathlib import Path
@@ -17,6 +18,7 @@ def run(monkeypatch, capfd, tmp_path):
     shutil.copytree(Path(__file__).parent / "files", tmp_path, dirs_exist_ok=True)
     monkeypatch.chdir(tmp_path)
     monkeypatch.setattr("warnings.showwarning", None)  # main replaces it
+    monkeypatch.setattr("os.environ", os.environ.copy())  # predict adds to it
     X, y = blobs(240, 3)
     table = pd.DataFrame({"amount": X[:, 0] * 1000, "age": X[:, 1] + 40, "<script>": X[:, 2]})
     table["job"], table["label"] = np.where(X[:, 2] > 0, "[bold]cook", "smith"), np.array(["01", "=2+2"])[y]

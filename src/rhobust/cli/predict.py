@@ -1,6 +1,7 @@
 """``rhobust predict``."""
 
 import gc
+import os
 import sys
 import warnings
 from pathlib import Path
@@ -34,6 +35,9 @@ def predict(
     """Write CSV with a prediction for each row, in order. Columns are matched by name."""
     opt.check_outputs([out], [model, data])
     gc.set_threshold(0)  # never: a prediction leaves no cycles worth the search
+    os.environ.setdefault(
+        "OPENBLAS_NUM_THREADS", "1"
+    )  # its idle threads spin, and the rows are shared out anyway
     from rhobust.io.content import ReadAhead
 
     rows = ReadAhead(data)

@@ -16,6 +16,7 @@ from rhobust._utils.errors import InputError
 from rhobust._utils.frames import mostly_numbers, read_numbers
 from rhobust._utils.numerals import readings
 from rhobust._utils.spellings import MISSING, MISSING_NUMBER, respelled
+from rhobust._utils.threads import in_threads
 
 ISO_DATE = r"^\d{4}-\d\d-\d\d"
 
@@ -99,13 +100,19 @@ def parse_columns(
     marks = {decimal or "."}
     if decimal is None and (commas or separator == ";"):
         marks = set().union(*(spelling.marks for spelling in numeric.values()))
+    texts = {
+        column.name: column.cells
+        for column in columns
+        if column.name not in numeric and column.name not in dates
+    }
+    categories = dict(zip(texts, in_threads(_categories, texts.values()), strict=True))
     result: dict[str, Any] = {}
     for column in columns:
-        name, cells = column.name, column.cells
+        name = column.name
         if name in dates:
             result[name] = column.days
         elif name not in numeric:
-            result[name] = _categories(cells)
+            result[name] = categories[name]
         elif numeric[name].plain is not None and marks == {"."}:
             result[name] = numeric[name].plain
         else:

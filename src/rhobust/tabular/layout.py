@@ -148,9 +148,16 @@ class Reading:
         return map(self.matrix, chunks(self.rows, self._stored_width, _CHUNK_CELLS))
 
     def in_parallel(self, function: Callable[[Matrix], Array]) -> list[Array]:
-        """``function`` of the rows as numbers, in chunks that stay in the cache of the core that made them."""
-        width = min(self._stored_width, _WIDEST_CHUNK)
-        return in_threads(lambda rows: function(self.matrix(rows)), chunks(self.rows, width))
+        """``function`` of the rows as numbers, a chunk on each core. A dense chunk is laid out column by column."""
+
+        def of_rows(rows: slice) -> Array:
+            if self.layout.sparse:
+                return function(self._sparse(rows))
+            X = np.zeros((rows.stop - rows.start, self.layout.width), order="F")
+            self._fill(X, rows)
+            return function(X)
+
+        return in_threads(of_rows, chunks(self.rows, max(self._stored_width, _WIDEST_CHUNK), _CHUNK_CELLS))
 
     @property
     def _stored_width(self) -> int:
@@ -163,12 +170,15 @@ class Reading:
             return self._sparse(rows)
         X = np.zeros((rows.stop - rows.start, self.layout.width))
         for part in chunks(len(X), min(X.shape[1], _WIDEST_CHUNK)):  # a chunk stays in the cache
-            block, these = X[part], slice(rows.start + part.start, rows.start + part.stop)
-            for columns, values in self._entries(these):
-                block[slice(None) if np.isscalar(columns) else np.arange(len(block)), columns] = values
-            for start, words in self._words(these):
-                block[:, start : start + words.shape[1]] = words.toarray()
+            self._fill(X[part], slice(rows.start + part.start, rows.start + part.stop))
         return X
+
+    def _fill(self, block: Array, rows: slice) -> None:
+        """Write some of the rows into zeros."""
+        for columns, values in self._entries(rows):
+            block[slice(None) if np.isscalar(columns) else np.arange(len(block)), columns] = values
+        for start, words in self._words(rows):
+            block[:, start : start + words.shape[1]] = words.toarray()
 
     def _sparse(self, rows: slice) -> Matrix:
         layout, count = self.layout, rows.stop - rows.start

@@ -32,6 +32,7 @@ class LinearModel(Snapshot):
     link: Link = None
     single_precision: bool = False
     inherited_errors: Array | float = 0.0
+    scores_in_threads = True
 
     def __post_init__(self) -> None:
         vars(self).update(coef=frozen(self.coef, float), intercept=frozen(self.intercept, float))
