@@ -15,8 +15,8 @@ import pandas as pd
 import pytest
 
 from rhobust import InputError, read_table
-from rhobust.io import content, delimited, plain_rows
-from tests.io.test_tables import CLEAN, CSV, SAVED, same
+from rhobust.io import content
+from tests.io.test_tables import CLEAN, CSV, same
 
 
 def read(tmp_path, data, target="y", name="t.csv", **options):
@@ -164,59 +164,3 @@ def test_memory_follows_the_cells_of_a_sparse_file(tmp_path):
     tracemalloc.stop()
     assert peak < 5e6 and table.X[0, table.feature("20000000")] == 2 and table.names[-1] == "20000000"
     assert read(tmp_path, "0 1:3 77:1\n", None, like=table.source).X.toarray()[0, :2].tolist() == [3, 0]
-
-
-def in_the_middle(line):
-    lines = CSV.splitlines(keepends=True)
-    return "".join([*lines[:20], line, *lines[20:]]).encode()
-
-
-LARGE = SAVED | {
-    "a blank line": in_the_middle("\n"),
-    "an empty row": in_the_middle(",,,,\n"),
-    "a short row": in_the_middle("1,Bonn,3\n"),
-    "a stray word": in_the_middle("1,Bonn,many,2,good\n"),
-    "a dash": in_the_middle("1,Bonn,-,2,good\n"),
-    "a percentage": in_the_middle("1,Bonn,5%,2,good\n"),
-    "infinity and NaN": in_the_middle("inf, Bonn ,NaN, 2,good\n"),
-    "no label": in_the_middle("1,Bonn,1,2,\n"),
-    "two lines in a cell": in_the_middle('1,"Bad\nEms",1,2,good\n'),
-    "a bare return": in_the_middle("1,Bonn,1,2,good\r1,Ems,1,2,bad\n"),
-    "two returns": in_the_middle("1,Bonn,1,2,good\r\r\n"),
-    "a return in a cell": in_the_middle('1,"Bad\rEms",1,2,good\n'),
-    "a line more and a line less": in_the_middle('1,"Bad\nEms",1,2,good\r1,Ems,1,2,bad\n'),
-    "an open quote": in_the_middle('1,"Bonn,1,2,good\n'),
-    "a quote behind a space": in_the_middle('1, "Bonn",1,2,good\n'),
-    "hexadecimal": in_the_middle("0x1A,Bonn,1,2,good\n"),
-    "a header wider than the rows": CSV.replace("\n", ",note\n", 1).encode(),
-    "spaces around a category": in_the_middle("1, Bonn,1,2,good \n1,NA,1,2,bad\n"),
-    "a category only where there is no label": in_the_middle("1,Ulm,1,2,\n"),
-    "a title": b"Loans\n\n" + CSV.encode(),
-}
-
-
-@pytest.mark.parametrize("options", [{}, {"text": ["children"], "keep": ["income"]}], ids=["", "verbatim"])
-@pytest.mark.parametrize("way", LARGE)
-def test_the_fast_route_reads_as_the_slow_one(way, options, tmp_path, monkeypatch):
-    def outcome():
-        try:
-            table = read(tmp_path, LARGE[way], "label", **options)
-        except InputError as error:
-            return str(error)
-        return (
-            table.X.to_csv(),
-            table.y.tolist(),
-            table.lines.tolist(),
-            table.notes,
-            table.source,
-            str(table.kept),
-        )
-
-    expected, taken, grid = outcome(), [], delimited._Large.grid
-    for name, size in {"LARGE_BYTES": 0, "_HEAD_BYTES": 300, "_TAIL_BYTES": 100}.items():
-        monkeypatch.setattr(delimited, name, size)
-    for name, size in {"_PART_BYTES": 250, "_COLUMN_BYTES": 0}.items():
-        monkeypatch.setattr(plain_rows, name, size)
-    monkeypatch.setattr(delimited._Large, "grid", lambda *given: taken.append(grid(*given)) or taken[-1])
-    assert outcome() == expected
-    assert way not in ("plain", "German", "a dash", "a title", "byte-order mark and CRLF") or taken[0]

@@ -15,7 +15,7 @@ from pandas.api.types import is_complex_dtype, is_numeric_dtype
 
 from rhobust._utils.arrays import Array, Matrix, is_sparse
 from rhobust._utils.errors import InputError, listing
-from rhobust._utils.numerals import readings
+from rhobust._utils.numerals import cast_or_none, readings
 from rhobust._utils.spellings import MISSING_NUMBER, spells_missing
 
 #: Rows as a user may pass them: a DataFrame of any library, an array, a sparse matrix or nested lists.
@@ -25,6 +25,8 @@ FLOATS = [np.float64, np.float32]
 #: Dates are numbers of days since this moment, in UTC if they have a time zone.
 EPOCH = pd.Timestamp("1970-01-01").as_unit("s")
 DAY = pd.Timedelta(days=1).as_unit("s")
+#: Arrow also reads the year 0, which in a file stands for no date.
+_FIRST_DAY = (dt.date.min - EPOCH.date()).days
 _ISO_DATE = re.compile(r"\d{4}-\d\d-\d\d")
 _DIGIT = re.compile(r"\d")
 _TRUTH = {"false": 0.0, "true": 1.0}
@@ -141,6 +143,9 @@ def read_numbers(cells: pd.Series) -> tuple[Array, Array]:
         return _days(cells), no_words
     if is_numeric_dtype(cells) and cells.dtype.kind != "O":  # an Arrow decimal rounds rightly as an object
         return cells.to_numpy(dtype=float, na_value=np.nan), no_words
+    in_arrow = isinstance(cells.dtype, pd.StringDtype) and cells.dtype.storage != "python"
+    if in_arrow and (days := iso_days(pa.array(cells))) is not None:
+        return days, no_words
     codes, values = distinct(cells)
     read = [_number(value) for value in values]
     if None in read:
@@ -181,6 +186,17 @@ def _with_numerals(values: list[Hashable], read: list[float | None]) -> list[flo
         return read
     spelled = dict(zip(texts, meanings.pop(), strict=True))
     return [spelled.get(place, number) for place, number in enumerate(read)]
+
+
+def iso_days(texts: pa.Array) -> Array | None:
+    """Numbers of days, if the texts are all moments as programs write them, and all or none have a time zone."""
+    if texts.null_count == len(texts):
+        return None
+    for zone in (None, "UTC"):
+        if (moments := cast_or_none(texts, pa.timestamp("us", zone))) is not None:
+            days = _days(moments.to_pandas())
+            return days if np.nanmin(days) >= _FIRST_DAY else None
+    return None
 
 
 def _days(cells: pd.Series) -> Array:

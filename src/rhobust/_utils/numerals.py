@@ -1,11 +1,14 @@
 """Numbers as people write them: with thousands separators, a decimal comma, a currency or a percent sign."""
 
+from contextlib import suppress
+
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
 from rhobust._utils.arrays import Array
 
+_TRIED_FIRST = 1000
 _SEPARATORS = " '’\u00a0\u202f"
 #: Patterns, and what they are replaced by, that leave a sign, digits and marks.
 _DECORATIONS = (
@@ -16,6 +19,14 @@ _DECORATIONS = (
     (r"^\((.*)\)$", r"-\1"),
     (r"^(.*\d)-$", r"-\1"),
 )
+
+
+def cast_or_none(texts: pa.Array, kind: pa.DataType) -> pa.Array | None:
+    """None unless Arrow can read every text so. It is slow to fail, so it gets the first few by themselves."""
+    with suppress(pa.ArrowInvalid):
+        texts[:_TRIED_FIRST].cast(kind)
+        return texts.cast(kind)
+    return None
 
 
 def readings(texts: pa.Array) -> dict[str, Array]:

@@ -98,8 +98,8 @@ def _unpacked(stream: BinaryIO) -> bytes:
 
 def as_utf8(data: bytes, encoding: str | None) -> tuple[bytes, list[str]]:
     """The text in UTF-8 with no byte-order mark, and a note if its encoding is a guess."""
-    if encoding is None and data.isascii() and b"\0" not in data:
-        return data, []
+    if encoding is None and b"\0" not in data and _is_utf8(data):
+        return data.removeprefix(codecs.BOM_UTF8), []
     import chardet
 
     options = {"include_encodings": _ENCODINGS, "no_match_encoding": None, "compat_names": False}
@@ -114,3 +114,15 @@ def as_utf8(data: bytes, encoding: str | None) -> tuple[bytes, list[str]]:
         raise InputError(f"It cannot be read as {found}: {error}.") from None
     guess = "Read as Windows-1252. If names or labels look wrong, give --encoding, such as cp1251 or gbk."
     return text, [guess] if found == "cp1252" and not encoding else []
+
+
+def _is_utf8(data: bytes) -> bool:
+    """Arrow checks the bytes where they lie, and Python would make a copy."""
+    import pyarrow as pa
+
+    ends = pa.array([0, len(data)], pa.int64()).buffers()[1]
+    try:
+        pa.Array.from_buffers(pa.large_string(), 1, [None, ends, pa.py_buffer(data)]).validate(full=True)
+    except pa.ArrowInvalid:
+        return False
+    return True

@@ -8,8 +8,10 @@ import csv
 import io
 from collections.abc import Callable, Collection, Iterator
 from contextlib import suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from functools import partial
 from itertools import accumulate, islice
+from typing import TypeAlias
 
 import numpy as np
 import pyarrow as pa
@@ -20,6 +22,9 @@ from rhobust.io.cells import Cells
 from rhobust.io.header import Grid, Wanted, find_outline
 from rhobust.io.plain_rows import CODED, NUMBER, TEXT, PlainRows, has_bare_returns, is_blank
 from rhobust.io.values import Spelling
+
+#: Picks, among the names, the columns whose spelling matters.
+Verbatim: TypeAlias = Callable[[list[str]], Collection[str]]
 
 _SEPARATORS = (",", ";", "\t", "|", " ")
 #: The separator is worked out from this many lines, within this many bytes.
@@ -33,17 +38,15 @@ _REPEATS = 2
 def read_delimited(
     text: bytes,
     separator: str | None,
+    decimal: str | None,
     wanted: Wanted,
-    verbatim: Callable[[list[str]], Collection[str]] | None,
+    verbatim: Verbatim,
 ) -> Grid:
-    """The table in UTF-8 text.
-
-    ``verbatim`` picks, among the names, the columns whose spelling matters. None means all of them.
-    """
+    """The table in UTF-8 text."""
     separator = _separator(text, separator, wanted.names)
     if len(text) >= LARGE_BYTES:
         with suppress(InputError):  # the whole file will show what is wrong, and on which line
-            if grid := _Large(text, separator, wanted).grid(verbatim):
+            if grid := _Large(text, separator, decimal, wanted, verbatim).grid():
                 return grid
     cells = Cells.of(_records(text, separator), separator)
     return find_outline(cells, wanted).grid_of(cells)
@@ -113,9 +116,11 @@ class _Large:
 
     text: bytes
     separator: str
+    decimal: str | None
     wanted: Wanted
+    verbatim: Verbatim
 
-    def grid(self, verbatim: Callable[[list[str]], Collection[str]] | None) -> Grid | None:
+    def grid(self) -> Grid | None:
         text, end = self.text, len(self.text)
         while end and text[end - 1] in b"\r\n":
             end -= 1
@@ -135,41 +140,49 @@ class _Large:
         if width < outline.width:
             return None
         samples = [cells.column(place, outline.body) for place in range(width)]
-        numeric = self._numeric(
-            outline.grid(samples[: outline.width], cells.lines[outline.body]), width, verbatim
-        )
-        as_text = [CODED if _REPEATS * len(sample.unique()) <= len(sample) else TEXT for sample in samples]
-        kinds = [NUMBER if place in numeric else kind for place, kind in enumerate(as_text)]
         body = slice(len(head) - len(head.split(b"\n", first - 1)[-1]), end)
-        columns = PlainRows(text, body, self.separator, kinds).columns()
-        if columns is None and numeric:
-            columns = PlainRows(text, body, self.separator, as_text).columns()
+        columns, mark = self._columns(body, samples, outline.grid(samples[: outline.width], outline.body))
         if columns is None or _has_empty_row(columns):
             return None
         if not all(pc.all(is_blank(beyond)).as_py() for beyond in columns[outline.width :]):
             return None
-        return outline.grid(columns[: outline.width], np.arange(first, first + len(columns[0])))
+        lines = np.arange(first, first + len(columns[0]))
+        return replace(outline.grid(columns[: outline.width], lines), mark=mark)
 
-    def _numeric(
-        self,
-        grid: Grid,
-        width: int,
-        verbatim: Callable[[list[str]], Collection[str]] | None,
-    ) -> set[int]:
-        """The columns that Arrow may read as numbers: all or none, since one column can show another's decimal mark."""
-        if verbatim is None or self.separator == ";":
-            return set()
-        if len(grid.columns) != width:  # the names may yet shift
-            return set()
-        spellings = [Spelling(name, column) for name, column in grid.columns.items()]
-        if any(spelling.plain is None and spelling.is_number.any() for spelling in spellings):
-            return set()
-        kept = verbatim(list(grid.columns))
-        return {
-            at
-            for at, spelling in enumerate(spellings)
-            if spelling.plain is not None and spelling.name not in kept
+    def _columns(
+        self, body: slice, samples: list[pa.Array], named: Grid
+    ) -> tuple[list[pa.Array] | None, str]:
+        """The columns, and the ``Grid``'s mark. If some number is not as its sample was, all are read as text."""
+        as_text = [CODED if _REPEATS * len(sample.unique()) <= len(sample) else TEXT for sample in samples]
+        names_may_shift = len(named.columns) != len(samples)
+        numeric, mark = (set(), "") if names_may_shift else self._numeric(named)
+        rows = partial(PlainRows, self.text, body, self.separator, self.decimal or mark or ".")
+        kinds = [NUMBER if place in numeric else kind for place, kind in enumerate(as_text)]
+        if numeric and (columns := rows(kinds).columns()):
+            return columns, mark
+        return rows(as_text).columns(), ""
+
+    def _numeric(self, sample: Grid) -> tuple[set[int], str]:
+        """The columns that Arrow may read as numbers and, if that is why it may, the mark that each shows.
+
+        One column can show another's decimal mark. So where the mark is in doubt, a column must show its own.
+        """
+        spellings = [Spelling(name, column) for name, column in sample.columns.items()]
+        kept = self.verbatim(list(sample.columns))
+        free = {at: spelling for at, spelling in enumerate(spellings) if spelling.name not in kept}
+        decorated = any(spelling.plain is None and spelling.is_number.any() for spelling in spellings)
+        if self.decimal or not (decorated or self.separator == ";"):
+            return {at for at, spelling in free.items() if spelling.is_plain_with(self.decimal or ".")}, ""
+        showing = {
+            mark: {
+                at
+                for at, spelling in free.items()
+                if spelling.marks == {mark} and spelling.is_plain_with(mark)
+            }
+            for mark in ".,"
         }
+        mark = max(showing, key=lambda mark: len(showing[mark]))
+        return showing[mark], mark
 
 
 def _has_empty_row(columns: list[pa.Array]) -> bool:

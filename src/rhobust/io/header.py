@@ -30,6 +30,7 @@ class Grid:
         categories: the columns that the file declares to be categories.
         indexes: the columns that only number the rows.
         dates: the columns that hold dates, as far as that is known yet.
+        mark: the decimal mark, if each column of numbers was text that showed it.
     """
 
     columns: dict[str, pa.Array]
@@ -41,6 +42,7 @@ class Grid:
     categories: set[str] = field(default_factory=set)
     indexes: set[str] = field(default_factory=set)
     dates: set[str] = field(default_factory=set)
+    mark: str = ""
 
     def renamed(self, names: Sequence[str]) -> "Grid":
         new = dict(zip(self.columns, names, strict=True))
@@ -48,7 +50,9 @@ class Grid:
             {new[name]: cells for name, cells in part.items()} for part in (self.columns, self.typed)
         )
         dates = {new[name] for name in self.dates}
-        return Grid(columns, self.lines, self.headed, self.notes, self.separator, typed, dates=dates)
+        return Grid(
+            columns, self.lines, self.headed, self.notes, self.separator, typed, dates=dates, mark=self.mark
+        )
 
 
 class Wanted(NamedTuple):

@@ -30,6 +30,7 @@ class PlainRows:
     text: bytes
     body: slice
     separator: str
+    decimal: str
     kinds: Sequence[pa.DataType]
 
     def columns(self) -> list[pa.Array] | None:
@@ -87,7 +88,9 @@ class PlainRows:
                 column_names=list(kinds), use_threads=False, block_size=self._block_bytes
             ),
             pyarrow.csv.ParseOptions(delimiter=self.separator, ignore_empty_lines=False),
-            pyarrow.csv.ConvertOptions(column_types=kinds, null_values=_NULLS, check_utf8=False),
+            pyarrow.csv.ConvertOptions(
+                column_types=kinds, null_values=_NULLS, check_utf8=False, decimal_point=self.decimal
+            ),
         )
 
     def _table(self, part: slice, lines: int) -> pa.Table | None:

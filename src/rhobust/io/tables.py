@@ -103,9 +103,7 @@ def _read(
         if request.ignore or request.text or request.keep:
             raise InputError("svmlight has no named columns, so --ignore, --text and --keep do not apply.")
         return read_svmlight(data.decode(), request.like)
-    return read_delimited(
-        data, separator, request.wanted, None if request.decimal == "," else request.verbatim
-    )
+    return read_delimited(data, separator, request.decimal, request.wanted, request.verbatim)
 
 
 @dataclass(frozen=True)
@@ -238,12 +236,7 @@ def _labelled_rows(grid: Grid, target: str) -> tuple[Grid, Array]:
 def _features(grid: Grid, kinds: dict[str, str], decimal: str | None, dates: Sequence[str]) -> pd.DataFrame:
     """An infinite cell counts as missing, since no model can take it."""
     typed = {name for name, kind in kinds.items() if kind != "text" and _is_number(grid.columns[name])}
-    coded = {name for name, kind in kinds.items() if kind == "text" and grid.columns[name].type == CODED}
-    spellings = [
-        Spelling(name, grid.columns[name] if name in coded else _texts(grid, name), grid.typed.get(name))
-        for name in kinds
-        if name not in typed
-    ]
+    spellings = [_spelling(grid, name) for name in kinds if name not in typed]
     grid.dates.update(
         column.name for column in spellings if kinds[column.name] != "text" and column.days is not None
     )
@@ -255,6 +248,7 @@ def _features(grid: Grid, kinds: dict[str, str], decimal: str | None, dates: Seq
         kinds=kinds,
         decimal=decimal,
         separator=grid.separator,
+        shown=grid.mark if typed else "",
     )
     for name in kinds:
         if name in typed:
@@ -272,6 +266,12 @@ def _features(grid: Grid, kinds: dict[str, str], decimal: str | None, dates: Seq
                 f"Infinite cells of {name!r} count as missing ({len(lines):,}): line {listing(lines)}."
             )
     return pd.DataFrame({name: values[name] for name in kinds}, copy=False)
+
+
+def _spelling(grid: Grid, name: str) -> Spelling:
+    if grid.columns[name].type == CODED:
+        return Spelling.of_coded(name, grid.columns[name])
+    return Spelling(name, _texts(grid, name), grid.typed.get(name))
 
 
 def _check_dates(grid: Grid, name: str) -> None:
