@@ -37,7 +37,7 @@ BENCHMARKS = {
         *(decisions.false_alarms, decisions.auto, decisions.wild_files),
         *(trees.tree_verification, trees.tree_compilation),
         theory.verdicts,
-        *(large_files.large_file, large_files.large_mixed_files),
+        *(large_files.large_file, large_files.large_mixed_file),
         encoding.many_categories,
         *(boosting.boosted_tables, boosting.boosted_tables_l2, boosting.boosted_mnist),
         *(boosting.boosted_classes, boosting.boosting_fit),

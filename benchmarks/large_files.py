@@ -1,6 +1,5 @@
 """Whole commands beside a process that only runs pandas: time, and peak memory."""
 
-import csv
 import os
 import subprocess
 import sys
@@ -14,7 +13,7 @@ import pandas as pd
 from benchmarks import data
 
 ROWS, FEATURES, SMALL_ROWS = 1_000_000, 15, 1000
-TRAINING_ROWS, REPEATS = 20_000, 5
+REPEATS = 5
 
 
 def process(*arguments: str) -> tuple[float, float]:
@@ -43,10 +42,8 @@ def fit(kind: str, file: str, model: str) -> tuple[float, float]:
     return process("-m", "rhobust", "fit", file, "--target=label", f"--model={kind}", f"--out={model}")
 
 
-def large_file(folder: Path) -> pd.DataFrame:
-    """`fit` and `predict` on a CSV file of a million rows of 15 numbers, and `predict` on its first thousand."""
-    X, y = data.synthetic(ROWS, FEATURES)
-    table = pd.DataFrame(X.round(6)).add_prefix("x").assign(label=y)
+def fit_and_predict(table: pd.DataFrame, other_ways: dict[str, dict]) -> pd.DataFrame:
+    """Both commands on the table as CSV. `predict` also gets its first rows, and it saved with other options."""
     rows = {}
     with tempfile.TemporaryDirectory() as scratch:
         large, small, model = (
@@ -54,6 +51,8 @@ def large_file(folder: Path) -> pd.DataFrame:
         )
         table.to_csv(large, index=False)
         table[:SMALL_ROWS].to_csv(small, index=False)
+        for way, options in other_ways.items():
+            table.to_csv(os.path.join(scratch, way), index=False, **options)
         size = os.path.getsize(large) / 1e6
         for kind in ("linear", "trees"):
             _, fit_imports = fit(kind, small, model)
@@ -63,8 +62,18 @@ def large_file(folder: Path) -> pd.DataFrame:
             rows[f"fit, {kind}"] = fit_seconds, fit_seconds / read, (fit_peak - fit_imports) / size
             rows[f"predict, {kind}, {SMALL_ROWS:,} rows"] = small_seconds, small_seconds / only_import, np.nan
             rows[f"predict, {kind}"] = seconds, seconds / read, (peak - imports) / size
+            for way, options in other_ways.items():
+                file = os.path.join(scratch, way)
+                seconds, read, _ = predict_beside(f"pandas.read_csv({file!r}, **{options})", model, file)
+                rows[f"predict, {kind}, {way}"] = seconds, seconds / read, np.nan
     columns = ["seconds", "times the pandas process", f"added memory, in files of {size:.0f} MB"]
     return pd.DataFrame(list(rows.values()), list(rows), columns).round(2).fillna("")
+
+
+def large_file(folder: Path) -> pd.DataFrame:
+    """`fit` and `predict` on a CSV file of a million rows of 15 numbers, and `predict` on its first thousand."""
+    X, y = data.synthetic(ROWS, FEATURES)
+    return fit_and_predict(pd.DataFrame(X.round(6)).add_prefix("x").assign(label=y), {})
 
 
 def mixed_table() -> pd.DataFrame:
@@ -82,24 +91,6 @@ def mixed_table() -> pd.DataFrame:
     )
 
 
-def large_mixed_files(folder: Path) -> pd.DataFrame:
-    """`predict` on a million rows of several kinds of cells, saved in several ways."""
-    table, rows = mixed_table(), {}
-    ways = {
-        "commas": {},
-        "quoted text": {"quoting": csv.QUOTE_NONNUMERIC},
-        "semicolons and decimal commas": {"sep": ";", "decimal": ","},
-    }
-    with tempfile.TemporaryDirectory() as scratch:
-        file, models = os.path.join(scratch, "rows.csv"), {}
-        table[:TRAINING_ROWS].to_csv(file, index=False)
-        for kind in ("linear", "trees"):
-            models[kind] = os.path.join(scratch, f"{kind}.json")
-            fit(kind, file, models[kind])
-        for way, options in ways.items():
-            table.to_csv(file, index=False, **options)
-            told = {name: value for name, value in options.items() if name != "quoting"}
-            for kind, model in models.items():
-                seconds, read, _ = predict_beside(f"pandas.read_csv({file!r}, **{told})", model, file)
-                rows[f"{way}, {kind}"] = seconds, seconds / read
-    return pd.DataFrame(list(rows.values()), list(rows), ["seconds", "times the pandas process"]).round(2)
+def large_mixed_file(folder: Path) -> pd.DataFrame:
+    """The same on a million rows of several kinds of cells."""
+    return fit_and_predict(mixed_table(), {"semicolons and decimal commas": {"sep": ";", "decimal": ","}})
