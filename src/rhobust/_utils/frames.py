@@ -194,7 +194,8 @@ def iso_days(texts: pa.Array) -> Array | None:
         return None
     for zone in (None, "UTC"):
         if (moments := cast_or_none(texts, pa.timestamp("us", zone))) is not None:
-            days = _days(moments.to_pandas())
+            since_epoch = moments.cast(pa.int64()).to_numpy(zero_copy_only=False)
+            days = since_epoch / (DAY // pd.Timedelta(microseconds=1))
             return days if np.nanmin(days) >= _FIRST_DAY else None
     return None
 

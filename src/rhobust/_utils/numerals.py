@@ -8,7 +8,8 @@ import pyarrow.compute as pc
 
 from rhobust._utils.arrays import Array
 
-_TRIED_FIRST = 1000
+#: So many cells nearly always show that a column is of another kind.
+TRIED_FIRST = 1000
 _SEPARATORS = " '’\u00a0\u202f"
 #: Patterns, and what they are replaced by, that leave a sign, digits and marks.
 _DECORATIONS = (
@@ -24,7 +25,7 @@ _DECORATIONS = (
 def cast_or_none(texts: pa.Array, kind: pa.DataType) -> pa.Array | None:
     """None unless Arrow can read every text so. It is slow to fail, so it gets the first few by themselves."""
     with suppress(pa.ArrowInvalid):
-        texts[:_TRIED_FIRST].cast(kind)
+        texts[:TRIED_FIRST].cast(kind)
         return texts.cast(kind)
     return None
 

@@ -71,7 +71,9 @@ def read_table(
     except InputError as error:
         name = "Standard input" if os.fspath(path) == "-" else os.fspath(path)
         raise InputError(" ".join([f"{name}: {error}", *notes])) from None
-    pa.default_memory_pool().release_unused()  # which Arrow would otherwise keep throughout a fit
+    if labelled:  # Arrow and the C library would otherwise keep it throughout a fit
+        pa.default_memory_pool().release_unused()
+        pa.system_memory_pool().release_unused()
     return replace(table, notes=[*notes, *table.notes])
 
 

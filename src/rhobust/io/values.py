@@ -13,7 +13,7 @@ import pyarrow.compute as pc
 from rhobust._utils.arrays import Array
 from rhobust._utils.errors import InputError
 from rhobust._utils.frames import iso_days, mostly_numbers, read_numbers
-from rhobust._utils.numerals import cast_or_none, readings
+from rhobust._utils.numerals import TRIED_FIRST, cast_or_none, readings
 from rhobust._utils.spellings import MISSING, MISSING_NUMBER, respelled
 from rhobust._utils.threads import in_threads
 
@@ -58,6 +58,8 @@ class Spelling:
     @cached_property
     def plain(self) -> Array | None:
         """The values, if every cell is missing or is a number as programs write them."""
+        if cast_or_none(_without_gaps(self.cells[:TRIED_FIRST]), pa.float64()) is None:
+            return None
         values = cast_or_none(self.cells, pa.float64())
         if values is None:
             values = cast_or_none(_without_gaps(self.cells), pa.float64())
