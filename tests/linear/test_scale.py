@@ -8,6 +8,7 @@ from scipy import sparse
 from sklearn.model_selection import cross_val_score
 
 from rhobust import RobustLinearClassifier, Threat, evaluate, losses, robust_accuracy_scorer, sweep
+from rhobust._utils import arrays
 from tests.oracles import blobs
 
 
@@ -62,3 +63,16 @@ def test_restarts_folds_and_sweeps_run_on_a_dask_cluster():
             with get_task_stream() as stream:
                 np.testing.assert_allclose(job(), expected)
             assert stream.data
+
+
+@pytest.mark.parametrize("form", [sparse.csr_array, sparse.csc_matrix, sparse.coo_array])
+def test_sparse_columns_are_measured_alike_in_chunks(form, monkeypatch):
+    monkeypatch.setattr(arrays, "CHUNK_CELLS", 20)
+    random = np.random.default_rng(0)
+    X = random.normal(size=(200, 6)) * (random.random((200, 6)) < 0.3)
+    X[:, 0], X[:, 1], X[:, 2] = 0, 1e9 + random.random(200), -abs(X[:, 2])
+    weights = random.integers(3, size=200).astype(float)
+    repeated = np.repeat(X, weights.astype(int), axis=0)
+    moments = arrays.column_moments(form(X), weights)
+    np.testing.assert_allclose(moments, [repeated.mean(axis=0), repeated.std(axis=0)], rtol=1e-9)
+    np.testing.assert_array_equal(arrays.column_extremes(form(X)), [X.min(axis=0), X.max(axis=0)])

@@ -2,6 +2,7 @@
 
 import pickle
 import time
+import tracemalloc
 from dataclasses import replace
 from functools import cache
 
@@ -154,7 +155,7 @@ def test_inputs_that_are_passed_on_to_other_rows_equal_enumeration(name, dtype, 
     model, (X, labels) = fitted(name, 3), rows(3, 4, 60)
     for threat in ("box to the edge", "limited box", "box and lies"):
         check(trees.read(model), model.predict, X.astype(dtype), labels, REGIONS[threat])
-    assert sum(len(broken) for broken, _ in passed_on) >= 5
+    assert sum(len(found.rows) for pieces in passed_on for found in pieces) >= 5
 
 
 def case_of(threat, classes=2, count=30, movers=None):
@@ -357,3 +358,32 @@ def test_random_ensembles_equal_enumeration(seed):
             return snapshot.scores(inputs).argmax(axis=1)
 
         check(snapshot, predict, X, predict(X), threat)
+
+
+def test_sparse_rows_stay_sparse_however_many_columns_the_trees_split_on():
+    count, width = 40_000, 400
+    ones = np.random.default_rng(0).integers(width, size=count)
+    X = sparse.csr_array((np.ones(count), ones, np.arange(count + 1)), (count, width))
+    nodes = 3 * np.arange(width)
+    stumps = TreeEnsemble(  # each column that is set adds 1 to a score that begins at -0.5
+        n_features=width,
+        roots=nodes,
+        feature=np.column_stack([np.arange(width), [-1] * width, [-1] * width]).ravel(),
+        threshold=np.full(3 * width, 0.5),
+        left=np.repeat(nodes + 1, 3),
+        right=np.repeat(nodes + 2, 3),
+        values=np.tile([0.0, 0.0, 1.0], width)[:, None],
+        outputs=np.ones(width, int),
+        intercept=np.array([0, -0.5]),
+        missing_left=np.zeros(3 * width, bool),
+    )
+    region = Threat(0.6, frozen=list(range(4, width))).region(width)
+    case = Case(X, np.ones(count, int), region, np.ones(2, bool))
+    stumps.bound(case.take(np.arange(5)), Effort())  # which loads the kernels
+    tracemalloc.start()
+    margins = stumps.bound(case, Effort())
+    peak = tracemalloc.get_traced_memory()[1]
+    tracemalloc.stop()
+    assert np.array_equal(margins.found.rows, np.flatnonzero(ones < 4))
+    assert np.array_equal(margins.lower > 0, ones >= 4)
+    assert peak < 8 * count * width / 2

@@ -19,6 +19,7 @@ from rhobust import (
     evaluate,
     sweep,
 )
+from rhobust.tabular import encoder
 from rhobust.workflow.baselines import logistic_regression
 from rhobust.workflow.floors import sample_floor
 from tests.oracles import blobs, fixed_model
@@ -140,8 +141,17 @@ def test_the_floor_of_many_rows_is_a_lower_bound():
     assert not floor.tight and 0 < floor.error <= error_floor(X, y, Threat(0.02)).error
 
 
+@pytest.fixture(params=[False, True], ids=["dense", "sparse"])
+def sparse_layout(request, monkeypatch):
+    """Whether a small table is laid out as a large one with many categories is."""
+    if request.param:
+        monkeypatch.setattr(encoder, "_LARGE_CELLS", 0)
+        monkeypatch.setattr(encoder, "_SPARSE_WIDTHS", 0)
+    return request.param
+
+
 @pytest.mark.parametrize("lies", [0, 1])
-def test_boosting_on_text_is_scikit_learns_own_on_categories(lies):
+def test_boosting_on_text_is_scikit_learns_own_on_categories(lies, sparse_layout):
     random = np.random.default_rng(0)
     X = pd.DataFrame({name: pd.Categorical(random.choice(list("pqrstu"), 800)) for name in ("job", "town")})
     X["age"] = random.normal(size=800).round(1)
@@ -154,12 +164,13 @@ def test_boosting_on_text_is_scikit_learns_own_on_categories(lies):
     moved = [rows.assign(age=rows["age"] + step) for rows in told for step in (-0.1, 0, 0.1)]
     broken = (theirs.predict(pd.concat(moved)).reshape(len(moved), -1) != labels).any(axis=0)
     report = result.baselines["boosting"]
+    assert sparse.issparse(report.case.X) == sparse_layout
     assert report.exact and np.array_equal(report.status == "broken", broken)
     assert report.clean_error == np.mean(theirs.predict(held) != labels) < broken.mean()
 
 
 @pytest.mark.parametrize("numbers", [True, False])
-def test_boosting_on_text_is_proved_where_only_the_test_rows_have_gaps_and_new_categories(numbers):
+def test_boosting_on_text_is_proved_where_only_test_rows_have_gaps_and_new_categories(numbers, sparse_layout):
     random = np.random.default_rng(0)
     X = pd.DataFrame({"job": random.choice(["cook", "smith", "clerk"], 400), "age": random.normal(size=400)})
     y = np.where((X["job"] == "cook") ^ (random.random(400) < 0.1), "bad", "good")

@@ -44,17 +44,18 @@ def chunks(rows: int, width: int, cells: int = CHUNK_CELLS) -> Iterator[slice]:
     return (slice(start, min(start + step, rows)) for start in range(0, rows, step))
 
 
+def _sparse_chunks(X: Matrix) -> Iterator[tuple[slice, Matrix]]:
+    """Slices of rows, with those rows as CSR. A result by column costs the width, so none holds fewer cells."""
+    X = X.tocsr()
+    return ((rows, X[rows]) for rows in chunks(X.shape[0], row_cells(X), max(CHUNK_CELLS, X.shape[1])))
+
+
 def column_moments(X: Matrix, weights: Array | None = None) -> tuple[Array, Array]:
     """The mean and standard deviation of each column, in double precision, without a copy of ``X``."""
     weights = np.ones(X.shape[0]) if weights is None else weights
     total = weights.sum()
     if is_sparse(X):
-        X, mean = X.tocsr(), weights @ X / total
-        deviations = type(X)(((X.data - mean[X.indices]) ** 2, X.indices, X.indptr), X.shape)
-        stored = type(X)((np.ones(X.nnz), X.indices, X.indptr), X.shape)
-        full = np.bincount(X.indices, minlength=X.shape[1]) == X.shape[0]
-        zeros = np.where(full, 0, np.maximum(total - weights @ stored, 0))  # the weight of the cells left out
-        return mean, np.sqrt((weights @ deviations + zeros * mean**2) / total)
+        return _sparse_moments(X, weights / total)
     origin = np.asarray(X[np.argmax(weights)], dtype=float)  # a constant column then gives exactly 0
     sums = np.zeros((2, X.shape[1]))
     for rows in chunks(len(X), X.shape[1], CHUNK_CELLS // 4):
@@ -65,9 +66,28 @@ def column_moments(X: Matrix, weights: Array | None = None) -> tuple[Array, Arra
     return origin + mean, np.sqrt(np.maximum(squares - mean**2, 0))
 
 
+def _sparse_moments(X: Matrix, shares: Array) -> tuple[Array, Array]:
+    mean, width = shares @ X, X.shape[1]
+    counts, stored, squares = np.zeros((3, width))
+    for rows, part in _sparse_chunks(X):
+        cell_shares = np.repeat(shares[rows], np.diff(part.indptr))
+        counts += np.bincount(part.indices, minlength=width)
+        stored += np.bincount(part.indices, cell_shares, width)
+        squares += np.bincount(part.indices, cell_shares * (part.data - mean[part.indices]) ** 2, width)
+    left_out = np.where(counts == X.shape[0], 0, np.maximum(1 - stored, 0))
+    return mean, np.sqrt(squares + left_out * mean**2)
+
+
 def column_extremes(X: Matrix) -> tuple[Array, Array]:
     """The least and the greatest value of each column."""
-    return dense(X.min(axis=0)).ravel().astype(float), dense(X.max(axis=0)).ravel().astype(float)
+    if not is_sparse(X):
+        return dense(X.min(axis=0)).ravel().astype(float), dense(X.max(axis=0)).ravel().astype(float)
+    low, high = np.full(X.shape[1], np.inf), np.full(X.shape[1], -np.inf)
+    for _, part in _sparse_chunks(X):
+        part = part.tocsc()
+        low = np.minimum(low, dense(part.min(axis=0)).ravel())
+        high = np.maximum(high, dense(part.max(axis=0)).ravel())
+    return low, high
 
 
 def column_spreads(X: Matrix, measure: str) -> Array:

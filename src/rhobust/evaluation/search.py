@@ -161,20 +161,16 @@ def _confirmed(subject: Subject, case: Case, margins: MarginBounds) -> MarginBou
             rows, subject.snapshot.inputs(case.take(rows)) if len(rows) else case.X[:0].astype(float)
         )
     keep = margins.clean[found.rows] > 0
-    keep[keep] = _really_wrong(subject, case, _some(found, keep), check=margins.lower is not None)
+    keep[keep] = _really_wrong(subject, case, found.only(keep), check=margins.lower is not None)
     spared = found.rows[~keep & (margins.clean[found.rows] > 0)]
     margins.upper[spared] = _JUST_ABOVE_0
     is_whole = margins.found is not None or len(found.rows) == len(broken)
-    return replace(margins, found=_some(found, keep) if is_whole else None)
+    return replace(margins, found=found.only(keep) if is_whole else None)
 
 
 def _input_cells(case: Case) -> int:
     """About how many cells an attacked row holds. A radius fills a sparse row."""
     return case.X.shape[1] if case.region.radius else row_cells(case.X)
-
-
-def _some(found: Found, keep: Array) -> Found:
-    return found if keep.all() else Found(found.rows[keep], found.inputs[np.flatnonzero(keep)])
 
 
 def _really_wrong(subject: Subject, case: Case, found: Found, check: bool) -> Array:
@@ -197,7 +193,7 @@ def make_inputs(subject: Subject, case: Case, rows: Array) -> Found:
     assert subject.snapshot is not None
     found = Found(rows, subject.snapshot.inputs(case.take(rows)))
     try:
-        return _some(found, _really_wrong(subject, case, found, check=True))
+        return found.only(_really_wrong(subject, case, found, check=True))
     except UnreadableError as error:
         raise InputError(f"This report cannot be relied on: {error}.") from None
 
@@ -228,7 +224,7 @@ def _attacked(subject: Subject, case: Case, effort: Effort, obstacle: str) -> Ma
     if len(found.rows):
         attained = least_margins(subject.real_scores(found.rows, found.inputs), case.labels[found.rows])
         upper[found.rows] = np.minimum(attained, clean[found.rows])
-        found = _some(found, (attained <= 0) & (clean[found.rows] > 0))
+        found = found.only((attained <= 0) & (clean[found.rows] > 0))
     return MarginBounds(clean, None, upper, found, tuple(notes))
 
 
@@ -245,5 +241,5 @@ def _without_unknown_labels(subject: Subject, margins: MarginBounds) -> MarginBo
         f"{np.count_nonzero(unknown):,} rows have a label that the model does not know, and count as errors: "
         f"{listing(subject.all_classes[len(subject.classes) :])}."
     )
-    found = margins.found and _some(margins.found, ~unknown[margins.found.rows])
+    found = margins.found and margins.found.only(~unknown[margins.found.rows])
     return MarginBounds(clean, lower, upper, found, (*margins.notes, note))

@@ -18,8 +18,9 @@ from rhobust.models.base import Case, Classifier, Found, Snapshot, UnreadableErr
 from rhobust.tabular.translation import Translation, translate
 from rhobust.threat import Threat
 
-#: The model is asked about this many cells at a time.
-_CALL_CELLS = 1 << 22
+#: The model is asked about this many cells at a time, and narrower rows count as this wide: a call on more rows
+#: is no faster, and makes several copies of them.
+_CALL_CELLS, _LEAST_WIDTH = 1 << 22, 128
 #: A model is asked twice about this many rows, to see whether it is random.
 _REPEATED_ROWS = 64
 #: A black box's own scores are cut off here, so that its prediction can be made to outweigh them.
@@ -156,8 +157,8 @@ class Subject:
         return not np.allclose(self.real_scores(rows), self.real_scores(rows), rtol=1e-9, atol=0)
 
     def _ask(self, method: str, rows: Array, inputs: Matrix | None = None) -> Array:
-        answers = []
-        for part in chunks(len(rows), row_cells(self.rows.matrix if inputs is None else inputs), _CALL_CELLS):
+        answers, width = [], row_cells(self.rows.matrix if inputs is None else inputs)
+        for part in chunks(len(rows), max(width, _LEAST_WIDTH), _CALL_CELLS):
             X = self.rows.for_model(rows[part], None if inputs is None else inputs[part])
             with running_model():
                 answers.append(np.asarray(getattr(self.classifier, method)(X)))

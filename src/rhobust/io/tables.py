@@ -66,8 +66,8 @@ def read_table(
     )
     notes: list[str] = []
     try:
-        found = _read(path, request, encoding, separator, sheet, notes)
-        table = found if isinstance(found, Table) else request.table(found)
+        table = _read(path, request, encoding, separator, sheet, notes)
+        table = table if isinstance(table, Table) else request.table(table)
     except InputError as error:
         name = "Standard input" if os.fspath(path) == "-" else os.fspath(path)
         raise InputError(" ".join([f"{name}: {error}", *notes])) from None

@@ -111,6 +111,10 @@ class Found:
     rows: Array
     inputs: Matrix
 
+    def only(self, keep: Array) -> "Found":
+        """The inputs of a mask, which are not copied if they are all."""
+        return self if keep.all() else Found(self.rows[keep], self.inputs[np.flatnonzero(keep)])
+
 
 @dataclass(frozen=True, eq=False)
 class MarginBounds:

@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from rhobust._utils.arrays import Array
+from rhobust._utils.arrays import Array, Matrix, dense
 from rhobust.models.features import CategoryTerm, FeatureMap, NumberTerm
 
 
@@ -16,22 +16,22 @@ class OnCodes:
         self.model, self.groups, self.n_features_in_ = model, groups, width
         self._others = np.setdiff1d(np.arange(width), np.concatenate(groups))
 
-    def fit(self, X: Array, y: Array, sample_weight: Array | None = None) -> "OnCodes":
+    def fit(self, X: Matrix, y: Array, sample_weight: Array | None = None) -> "OnCodes":
         self.classes_ = self.model.fit(self._coded(X), y, sample_weight=sample_weight).classes_
         return self
 
-    def predict(self, X: Array) -> Array:
+    def predict(self, X: Matrix) -> Array:
         return self.model.predict(self._coded(X))
 
-    def decision_function(self, X: Array) -> Array:
+    def decision_function(self, X: Matrix) -> Array:
         return self.model.decision_function(self._coded(X))
 
-    def predict_proba(self, X: Array) -> Array:
+    def predict_proba(self, X: Matrix) -> Array:
         return self.model.predict_proba(self._coded(X))
 
-    def _coded(self, X: Array) -> Array:
-        codes = [X[:, group].argmax(axis=1) for group in self.groups]
-        return np.column_stack([*codes, X[:, self._others]])
+    def _coded(self, X: Matrix) -> Array:
+        codes = [X[:, group] @ np.arange(len(group)) for group in self.groups]
+        return np.column_stack([*codes, dense(X[:, self._others])])
 
     def features(self, width: int) -> FeatureMap:
         """The same map for the verifier, from a matrix that may have more columns at its end."""

@@ -20,6 +20,7 @@ from rhobust.tabular.words import Words
 from rhobust.threat.profile import Kind, column_kinds
 
 #: Rarer categories share a column, since each would have too few rows to fit a weight on.
+#: scikit-learn's histogram boosting, a baseline, takes no more than 255.
 MAX_CATEGORIES = 200
 #: A matrix is sparse if it would be large (64 MB) and at most a quarter of its cells could be set.
 _LARGE_CELLS = 1 << 23

@@ -31,8 +31,6 @@ LEAST_ROUNDS = 10
 ORDINARY_ROWS = 200_000
 #: Every baseline costs with the number of classes. With more than this many, all are fitted on a sample.
 MANY_CLASSES, MANY_CLASSES_ROWS = 10, 5000
-#: The limit of scikit-learn's histogram boosting.
-_MOST_CATEGORIES = 255
 
 
 def baseline_fitters(
@@ -93,12 +91,12 @@ def logistic_regression(X: Matrix, y: Array, weights: Array) -> LogisticRegressi
 
 
 def boosting(X: Matrix, y: Array, weights: Array, text: list[Array], random_state: int) -> Any:
-    """scikit-learn's gradient boosting: the histogram kind, or for sparse rows the kind that takes them.
+    """scikit-learn's histogram boosting, which splits on the categories of the ``text`` groups as on a DataFrame's.
 
-    The first splits on the categories of the ``text`` groups, as it would on a DataFrame's.
+    Rows that are sparse for another reason, such as words, get the slower kind that takes them.
     """
     rounds = int(np.clip(MOST_TREES // len(np.unique(y)), LEAST_ROUNDS, 100))
-    if is_sparse(X):
+    if is_sparse(X) and not text:
         model = GradientBoostingClassifier(n_estimators=rounds, random_state=random_state)
     else:
         model = HistGradientBoostingClassifier(
@@ -124,13 +122,11 @@ def heaviest_class(width: int, y: Array, weights: Array) -> LogisticRegression:
 
 
 def _text_columns(layout: Layout) -> list[Array]:
-    """The one-hot columns of each text column that histogram boosting has enough bins for."""
-    groups = map(np.arange, layout.starts, layout.starts[1:])
-    return [
-        group
-        for column, group in zip(layout.columns, groups, strict=True)
-        if column.categories is not None and len(group) <= _MOST_CATEGORIES
-    ]
+    """The one-hot columns of each column of categories. There are none to code if words keep the matrix sparse."""
+    if layout.sparse and any(column.words for column in layout.columns):
+        return []
+    groups = zip(layout.columns, map(np.arange, layout.starts, layout.starts[1:]), strict=True)
+    return [group for column, group in groups if column.categories is not None]
 
 
 def _sample(X: Matrix, y: Array, weights: Array, most: int, seed: int) -> tuple[Matrix, Array, Array]:

@@ -5,7 +5,7 @@ import numpy as np
 from rhobust._utils.arrays import Array, chunks
 from rhobust.models.base import Case, Effort, Found
 from rhobust.models.trees.model import TreeEnsemble
-from rhobust.models.trees.verifier.margins import as_batch, confirmed, load_kernels
+from rhobust.models.trees.verifier.margins import as_batch, confirmed, joined, load_kernels
 from rhobust.models.trees.verifier.moves import DIALS
 from rhobust.models.trees.verifier.problem import Problem
 from rhobust.models.trees.verifier.rounds import Rounds, default_work
@@ -28,7 +28,7 @@ def breaking_sizes(ensemble: TreeEnsemble, case: Case, with_inputs: bool) -> tup
     batch, clean = as_batch(ensemble, case)
     dial = DIALS.index(case.region.dial)
     brackets = _Brackets(_farthest(problem, case), getattr(case.region, case.region.dial), dial > 0)
-    values = np.empty((len(clean), len(problem.moves.scale)))
+    found: list[Found] = []
     rows, work = np.flatnonzero((clean > 0) & case.movers[case.labels]), default_work(len(clean))
     for attempt in range(_MOST_TRIES):
         if not len(rows):
@@ -37,14 +37,13 @@ def breaking_sizes(ensemble: TreeEnsemble, case: Case, with_inputs: bool) -> tup
         tried.strengths[:, dial] = strengths = brackets.next_try(rows, attempt)
         search = Rounds(problem, tried, Effort(progress=False), int(work * _SHARE_OF_WORK)).run()
         work -= search.work
-        values[rows[search.broken]] = search.values[search.broken]
+        if with_inputs:
+            found += [Found(rows[piece.rows], piece.inputs) for piece in search.found]
+            found = [joined(found, case, clean > 0)]
         brackets.update(rows, strengths, search.lower > 0, search.broken, search.sizes[:, dial])
         rows = rows[brackets.is_open(rows)]
     sizes = np.where(clean <= 0, 0.0, np.where(case.movers[case.labels], brackets.results(), np.inf))
-    if not with_inputs:
-        return sizes, None
-    rows = np.flatnonzero(np.isfinite(brackets.broken))
-    return sizes, confirmed(ensemble, case, rows, problem.moves.inputs(case.X[rows], values[rows]))[0]
+    return sizes, confirmed(ensemble, case, joined(found, case, clean > 0))[0] if with_inputs else None
 
 
 def _farthest(problem: Problem, case: Case) -> Array:

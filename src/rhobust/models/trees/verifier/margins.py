@@ -5,7 +5,7 @@ from dataclasses import replace
 
 import numpy as np
 
-from rhobust._utils.arrays import Array, Matrix
+from rhobust._utils.arrays import Array, Matrix, stack_rows
 from rhobust.models.base import Case, Effort, Found, MarginBounds, least_margins
 from rhobust.models.trees.compiling import compiling
 from rhobust.models.trees.model import TreeEnsemble
@@ -32,12 +32,24 @@ def as_batch(ensemble: TreeEnsemble, case: Case) -> tuple[Batch, Array]:
     return Batch(case.X, rankings, strengths), least_margins(scores, case.labels)
 
 
-def confirmed(ensemble: TreeEnsemble, case: Case, rows: Array, inputs: Matrix) -> tuple[Found, Array]:
+def joined(pieces: list[Found], case: Case, wanted: Array) -> Found:
+    """The last input for each ``wanted`` row that has any. The list is emptied, so that its memory is freed."""
+    rows = np.concatenate([np.empty(0, int), *(piece.rows for piece in pieces)])
+    inputs = stack_rows([case.X[:0], *(piece.inputs for piece in pieces)])
+    pieces.clear()
+    latest = np.full(len(wanted), -1)
+    np.maximum.at(latest, rows, np.arange(len(rows)))
+    places = latest[wanted & (latest >= 0)]
+    return Found(rows[places], inputs[places])
+
+
+def confirmed(ensemble: TreeEnsemble, case: Case, found: Found) -> tuple[Found, Array]:
     """The inputs that mislead, with their margins. Others come from a cell too narrow to hold a float32."""
-    margins = least_margins(ensemble.scores(inputs), case.labels[rows]) if len(rows) else np.empty(0)
-    tie = 0.0 if ensemble.arithmetic.ordered else ensemble.rounding(inputs)
-    misleading = np.flatnonzero(margins <= tie)
-    return Found(rows[misleading], inputs[misleading]), margins[misleading].clip(max=0)
+    if not len(found.rows):
+        return found, np.empty(0)
+    margins = least_margins(ensemble.scores(found.inputs), case.labels[found.rows])
+    misleading = margins <= (0.0 if ensemble.arithmetic.ordered else ensemble.rounding(found.inputs))
+    return found.only(misleading), margins[misleading].clip(max=0)
 
 
 def bound_margins(ensemble: TreeEnsemble, case: Case, effort: Effort) -> MarginBounds:
@@ -50,8 +62,7 @@ def bound_margins(ensemble: TreeEnsemble, case: Case, effort: Effort) -> MarginB
     allowance = int(effort.share * default_work(len(clean)))
     search = Rounds(problem, batch, effort, allowance).run(np.flatnonzero(clean >= 0))
     upper = np.where(search.upper > 0, np.minimum(search.upper, clean), clean)
-    rows = np.flatnonzero(search.broken & (clean > 0))
-    found, margins = confirmed(ensemble, case, rows, problem.moves.inputs(case.X[rows], search.values[rows]))
+    found, margins = confirmed(ensemble, case, joined(search.found, case, clean > 0))
     upper[found.rows] = margins
     anywhere = -2 * ensemble.partial_sums.max() / ensemble.arithmetic.divisor - ensemble.rounding(case.X)
     lower = np.clip(search.lower, anywhere, upper)

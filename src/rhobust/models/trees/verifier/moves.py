@@ -126,8 +126,9 @@ class Moves:
             (row[marker >= 0], marker[marker >= 0], np.isnan(new[marker >= 0])),
         ]
         for i, group in sources.groups.items():
-            row, position = np.nonzero(np.outer(changed[:, i], np.ones(len(group))))
-            writes.append((row, group[position], values[row, i] == position))
+            for positions, value in ((old[:, i], 0.0), (values[:, i], 1.0)):
+                row = np.flatnonzero(changed[:, i] & ~np.isnan(positions))
+                writes.append((row, group[positions[row].astype(int)], np.full(len(row), value)))
         return _written(X, *map(np.concatenate, zip(*writes, strict=True)))
 
 

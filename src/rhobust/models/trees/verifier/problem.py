@@ -36,14 +36,14 @@ class Verdicts(NamedTuple):
 
     Attributes:
         lower, upper: bounds on each row's worst margin. ``upper`` is −inf for a broken row.
-        values: (broken rows, variables) an input for each, which the rows' dtype can hold.
+        inputs: one for each broken row, in the form of the batch's rows.
         sizes: (broken rows, 3) the least radius, flips and lies that take each to the cells of that input.
         work, nodes: the steps taken, and the nodes of the search.
     """
 
     lower: Array
     upper: Array
-    values: Array
+    inputs: Matrix
     sizes: Array
     work: int
     nodes: int
@@ -74,11 +74,12 @@ class Problem:
         writable = Forest(*(np.require(array, requirements=["C", "W"]) for array in forest))
         decide(writable, space, ranges, radii, budgets, np.array(batch.rankings), work, bounds, picks)
         lower, upper = bounds.T / forest.rules["divisor"]
-        broken = upper == -np.inf
-        values, sizes = self._inputs(ranges[broken], picks[broken], radii[broken], batch.X.dtype)
-        return Verdicts(lower, upper, values, sizes, *space.tally[["work", "nodes"]].item())
+        broken = np.flatnonzero(upper == -np.inf)
+        values, sizes = self._values(ranges[broken], picks[broken], radii[broken], batch.X.dtype)
+        inputs = self.moves.inputs(batch.X[broken], values)
+        return Verdicts(lower, upper, inputs, sizes, *space.tally[["work", "nodes"]].item())
 
-    def _inputs(self, ranges: Array, picks: Array, radii: Array, dtype: np.dtype) -> tuple[Array, Array]:
+    def _values(self, ranges: Array, picks: Array, radii: Array, dtype: np.dtype) -> tuple[Array, Array]:
         """A value in each picked cell, and the size of the change to the nearest such values.
 
         Unless ``nearest``, half of the radius that is left over takes the moved values away from the edges of

@@ -11,7 +11,7 @@ from rich.console import Console
 from rich.progress import track
 
 from rhobust._utils.arrays import CHUNK_CELLS, Array
-from rhobust.models.base import Effort
+from rhobust.models.base import Effort, Found
 from rhobust.models.trees.verifier.problem import Batch, Problem, Verdicts
 from rhobust.models.trees.verifier.transfer import Transfer
 
@@ -43,7 +43,8 @@ class Rounds:
 
     Attributes:
         lower, upper: bounds on each row's worst margin. ``upper`` is −inf for a broken row.
-        values, sizes: for the broken rows, see ``Verdicts``. The sizes are known only for a ``nearest`` problem.
+        found: the inputs that break rows, in pieces.
+        sizes: for the broken rows of a ``nearest`` problem, see ``Verdicts``.
         work, nodes: the steps taken, and the nodes of the search.
     """
 
@@ -51,7 +52,8 @@ class Rounds:
         self.problem, self.batch, self.effort, self.allowance = problem, batch, effort, allowance
         count = len(batch.rankings)
         self.lower, self.upper = np.full(count, -np.inf), np.full(count, np.inf)
-        self.values, self.sizes = np.empty((count, len(problem.moves.scale))), np.empty((count, 3))
+        self.found: list[Found] = []
+        self.sizes = np.empty((count, 3))
         self.work = self.nodes = 0
 
     @property
@@ -92,13 +94,13 @@ class Rounds:
         while len(waiting) and self.effort.seconds_left > 0:
             size = size if 2 * size < len(waiting) else len(waiting)
             wave, waiting, size = np.sort(waiting[:size]), waiting[size:], size * _WAVE_GROWTH
-            broken, values = transfer.attack(wave)
-            self.upper[broken], self.values[broken] = -np.inf, values
-            searched, before = np.setdiff1d(wave, broken, assume_unique=True), self.work
+            for found in transfer.attack(wave):
+                self.upper[found.rows] = -np.inf
+                self.found.append(found)
+            searched, earlier, before = wave[~self.broken[wave]], len(self.found), self.work
             self._round(searched, work)
-            donors = searched[self.broken[searched]]
             if len(waiting):
-                transfer.learn(donors, self.values[donors], len(searched), self.work - before)
+                transfer.learn(self.found[earlier:], len(searched), self.work - before)
         self.work += transfer.work
 
     def _round(self, rows: Array, work: int) -> None:
@@ -111,7 +113,8 @@ class Rounds:
             self.lower[part] = np.maximum(self.lower[part], verdicts.lower)
             self.upper[part] = np.minimum(self.upper[part], verdicts.upper)
             broken = part[verdicts.upper == -np.inf]
-            self.values[broken], self.sizes[broken] = verdicts.values, verdicts.sizes
+            self.sizes[broken] = verdicts.sizes
+            self.found.append(Found(broken, verdicts.inputs))
             self.work, self.nodes = self.work + verdicts.work, self.nodes + verdicts.nodes
 
     def _searches(self, parts: list[Array], work: int) -> list[Verdicts]:

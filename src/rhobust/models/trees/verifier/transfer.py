@@ -7,8 +7,8 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from rhobust._utils.arrays import Array, chunks
-from rhobust.models.base import least_margins
+from rhobust._utils.arrays import Array, chunks, stack_rows
+from rhobust.models.base import Found, least_margins
 from rhobust.models.trees.verifier.moves import Mode
 from rhobust.models.trees.verifier.problem import Batch, Problem
 
@@ -19,6 +19,8 @@ _WALK_WORK, _CALL_WORK = 1, 1 << 13
 _STAKE, _REINVESTED = 0.1, 0.5
 #: A move stops at this share of its budget, so that no rounding takes it outside.
 _WITHIN = 1 - 1e-6
+#: A wave adds at most so many donors, which is more than the next one can afford to try.
+_NEW_DONORS = 2000
 
 
 @dataclass
@@ -45,12 +47,15 @@ class Transfer:
         self._broken_share = self._search_work = 0.0
         self.work = 0
 
-    def learn(self, rows: Array, values: Array, searched: int, work: int) -> None:
-        """Take in the ``rows`` that were broken by ``values``, of so many that were ``searched`` with this work."""
-        self._broken_share, self._search_work = len(rows) / max(searched, 1), work / max(searched, 1)
-        if not len(rows):
+    def learn(self, found: list[Found], searched: int, work: int) -> None:
+        """Take in what was found for so many rows, which were ``searched`` with this work."""
+        broken = sum(len(piece.rows) for piece in found)
+        self._broken_share, self._search_work = broken / max(searched, 1), work / max(searched, 1)
+        if not broken:
             return
-        starts = self._problem.moves.sources.gather(self._batch.X[rows])
+        rows = np.concatenate([piece.rows for piece in found])[:_NEW_DONORS]
+        inputs = stack_rows([piece.inputs for piece in found])[:_NEW_DONORS]
+        starts, values = map(self._problem.moves.sources.gather, (self._batch.X[rows], inputs))
         moved = abs(values - starts) > 0
         proven = sorted((donor for donor in self._donors if donor.hits), key=lambda d: -d.hits / d.tries)
         useful = np.flatnonzero(moved.any(axis=1))
@@ -58,19 +63,16 @@ class Transfer:
             _Donor(self._labels[rows[i]], np.where(moved[i], values[i], np.nan)) for i in useful
         ]
 
-    def attack(self, rows: Array) -> tuple[Array, Array]:
-        """Those of the rows that some donor breaks, and their variables' values."""
-        width = len(self._problem.moves.scale)
-        found = [(rows[:0], np.empty((0, width)))]
-        for part in chunks(len(rows), width) if self._donors else ():
-            found += self._attack_chunk(rows[part])
-        broken, values = zip(*found, strict=True)
-        return np.concatenate(broken), np.concatenate(values)
+    def attack(self, rows: Array) -> list[Found]:
+        """Inputs for those of the rows that some donor breaks."""
+        parts = chunks(len(rows), len(self._problem.moves.scale)) if self._donors else ()
+        return [self._attack_chunk(rows[part]) for part in parts]
 
-    def _attack_chunk(self, rows: Array) -> list[tuple[Array, Array]]:
+    def _attack_chunk(self, rows: Array) -> Found:
         batch, trees, labels = self._batch.take(rows), self._problem.trees, self._labels[rows]
         ranges = self._problem.moves.ranges(batch.X, _WITHIN * batch.strengths[:, 0])[:, :, Mode.MOVE]
-        standing, found = batch.strengths[:, 0] > 0, []
+        attacking = batch.strengths[:, 0] > 0
+        standing, breaking_values = attacking.copy(), np.empty(ranges.shape[:2])
         credit = _STAKE * self._search_work * self._broken_share * len(rows)
         for donor in self._donors:
             tried = np.flatnonzero(standing & (labels == donor.label))
@@ -81,12 +83,12 @@ class Transfer:
                 break
             values = _towards(donor.targets, ranges[tried], batch.X.dtype)
             hit = least_margins(trees.scores(values), labels[tried]) < -trees.rounding(values)
-            standing[tried[hit]] = False
-            found.append((rows[tried[hit]], values[hit]))
+            standing[tried[hit]], breaking_values[tried[hit]] = False, values[hit]
             donor.tries, donor.hits = donor.tries + len(tried), donor.hits + int(hit.sum())
             credit += _REINVESTED * self._search_work * hit.sum() - work
             self.work += work
-        return found
+        broken = np.flatnonzero(attacking & ~standing)
+        return Found(rows[broken], self._problem.moves.inputs(batch.X[broken], breaking_values[broken]))
 
 
 def _towards(targets: Array, ranges: Array, dtype: np.dtype) -> Array:
