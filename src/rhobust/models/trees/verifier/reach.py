@@ -40,7 +40,7 @@ def _find_spans(cells: Array, first: int, count: int, ranges: Array, spans: Arra
     return lowest, highest
 
 
-@subroutine
+@inlined
 def _add_states(forest: Forest, space: Space, v: int, ranges: Array, radius: float) -> None:
     """List the states of one variable that the budgets can pay for, from ``start`` on."""
     variable, rules, spans = space.variables[v], forest.rules[0], space.spans
@@ -99,7 +99,7 @@ def _price_set(forest: Forest, space: Space, split: int) -> None:
     space.tally[0].work += variable.stop - variable.start
 
 
-@subroutine
+@inlined
 def reprice(forest: Forest, space: Space, v: int) -> None:
     """Bring a variable's least costs and the prices of its literals into line with the states that it has left."""
     variable, cost, price = space.variables[v], space.cost, space.price
