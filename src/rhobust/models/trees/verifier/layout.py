@@ -30,7 +30,8 @@ _VARIABLE = _record(f8="scale", i4="first_cell cells start stop lowest highest s
 #: ``removed`` is the depth of the branch that ruled the state out, or 0. ``effort`` breaks ties.
 _STATE = _record(f8="gain effort", i4="cell mode removed")
 #: ``table`` is where the split's line of ``goes_left`` begins, and ``row`` the last row that met the split.
-_SPLIT = _record(i8="table", i4="variable next row")
+#: ``lone`` is the cell that has one side to itself, as a category has in a one-hot column, or -1.
+_SPLIT = _record(i8="table", i4="variable next row lone")
 #: ``start`` and ``stop`` delimit the literals that the leaf needs. ``value`` is its part of the margin.
 _LEAF = _record(f8="value price", i4="node start stop")
 _NEED = _record(i4="literal variable")
@@ -177,6 +178,7 @@ class Layout:
         self.sets = np.zeros(len(tables), _SPLIT)
         self.sets["table"], self.sets["row"] = sizes.cumsum() - sizes, -1
         self.sets["variable"] = [key[0] for key in numbers]
+        self.sets["lone"] = [_lone_cell(table) for table in tables]
         return np.concatenate([np.empty(0, bool), *tables])
 
     def space(self) -> Space:
@@ -208,6 +210,13 @@ class Layout:
             branches=np.empty(self.most_states + 1, _BRANCH),
             tally=np.zeros(1, _TALLY),
         )
+
+
+def _lone_cell(goes_left: Array) -> int:
+    for side in (goes_left, ~goes_left):
+        if np.count_nonzero(side) == 1:
+            return int(side.argmax())
+    return -1
 
 
 def _depths(ensemble: TreeEnsemble) -> tuple[int, int]:

@@ -81,22 +81,56 @@ def contains(goes_left: Array, splits: Array, states: Array, literal: int, state
     return left != bool(literal & 1)
 
 
+@inlined
+def states_in(space: Space, v: int, cell: int) -> tuple[int, int]:
+    """Where the states of one cell start and stop."""
+    variable = space.variables[v]
+    if not variable.lowest <= cell <= variable.highest:
+        return as_int(0), as_int(0)
+    start = stop = as_int(space.last_state[variable.first_cell + cell] + 1)
+    while start > variable.start and space.states[start - 1].cell == cell:
+        start -= 1
+    return start, stop
+
+
+@inlined
+def _cell_cost(space: Space, v: int, cell: int, r: int) -> float:
+    """The least cost among the states that are left in one cell."""
+    start, stop = states_in(space, v, cell)
+    least = np.inf
+    for state in range(start, stop):
+        if not space.states[state].removed:
+            least = min(least, space.cost[state, r])
+    return least
+
+
+@inlined
+def _side_cost(forest: Forest, space: Space, split: int, left: bool, r: int) -> float:
+    """The least cost among the states that are left on one side of a split on a set."""
+    v, table = space.splits[split].variable, space.splits[split].table
+    least = np.inf
+    for state in range(space.variables[v].start, space.variables[v].stop):
+        if not space.states[state].removed and forest.goes_left[table + space.states[state].cell] == left:
+            least = min(least, space.cost[state, r])
+            if least == space.least[v, r]:
+                break
+    space.tally[0].work += 1 + state - space.variables[v].start
+    return least
+
+
 @subroutine
 def _price_set(forest: Forest, space: Space, split: int) -> None:
-    v, table = space.splits[split].variable, space.splits[split].table
-    variable = space.variables[v]
+    """One side holds the variable's cheapest state, so a side that is dearer spares the look at the other."""
+    entry = space.splits[split]
+    v, lone = as_int(entry.variable), as_int(entry.lone)
+    left = lone < 0 or forest.goes_left[entry.table + lone]
     for r in range(len(space.spare)):
-        left = right = np.inf
-        for state in range(variable.start, variable.stop):
-            if space.states[state].removed:
-                continue
-            if forest.goes_left[table + space.states[state].cell]:
-                left = min(left, space.cost[state, r])
-            else:
-                right = min(right, space.cost[state, r])
-        space.price[2 * split, r] = left - space.least[v, r]
-        space.price[2 * split + 1, r] = right - space.least[v, r]
-    space.tally[0].work += variable.stop - variable.start
+        least = space.least[v, r]
+        own = _side_cost(forest, space, split, left, r) if lone < 0 else _cell_cost(space, v, lone, r)
+        other = least if own > least else _side_cost(forest, space, split, not left, r)
+        space.price[2 * split + (not left), r] = own - least
+        space.price[2 * split + left, r] = other - least
+    space.tally[0].work += 1
 
 
 @inlined

@@ -8,8 +8,9 @@ literals that the leaf has to pay for, and a fractional knapsack says how much o
 import numpy as np
 
 from rhobust._utils.arrays import Array
-from rhobust.models.trees.compiling import as_int, subroutine
+from rhobust.models.trees.compiling import as_int, inlined, subroutine
 from rhobust.models.trees.verifier.layout import Forest, Space
+from rhobust.models.trees.verifier.reach import states_in
 
 #: Any price of the budget gives a bound, and this many tries nearly always find the best one.
 _PRICE_TRIES = 8
@@ -113,6 +114,31 @@ def _share_losses(space: Space, worst: int, stop: int) -> float:
     return leaves[last].value
 
 
+@inlined
+def _spread_sets(forest: Forest, space: Space, v: int) -> float:
+    """Add the weights of a variable's splits on sets to its states, but for a part that all get, which is returned.
+
+    That part is the side opposite each lone cell. The cell gives it back, so it is rounded up.
+    """
+    variable, states, want = space.variables[v], space.states, space.want
+    split, common = as_int(variable.sets), 0.0
+    while split >= 0:
+        entry = space.splits[split]
+        if want[2 * split] or want[2 * split + 1]:
+            start, stop, shared = as_int(variable.start), as_int(variable.stop), 0.0
+            if entry.lone >= 0:
+                start, stop = states_in(space, v, as_int(entry.lone))
+                shared = want[2 * split + forest.goes_left[entry.table + entry.lone]]
+            for state in range(start, stop):
+                left = forest.goes_left[entry.table + states[state].cell]
+                states[state].gain += want[2 * split + (not left)] - shared
+            common += shared
+            space.tally[0].work += (stop - start) >> 2
+        space.tally[0].work += 1
+        split = entry.next
+    return common * (1 + _ROUNDING)
+
+
 @subroutine
 def _spread_wants(forest: Forest, space: Space) -> None:
     """Give each state the weight of all the literals that it is in, or −inf if it is out of reach."""
@@ -126,17 +152,10 @@ def _spread_wants(forest: Forest, space: Space) -> None:
             for r in range(len(space.spare)):
                 if space.cost[state, r] - space.least[v, r] > space.spare[r]:
                     states[state].gain = -np.inf
-        running = 0.0
+        running = _spread_sets(forest, space, as_int(v))
         for state in range(variable.stop - 1, variable.start - 1, -1):
             running += want[2 * state]
             states[state].gain += running
-        split = as_int(variable.sets)
-        while split >= 0:
-            if want[2 * split] or want[2 * split + 1]:
-                for state in range(variable.start, variable.stop):
-                    left = forest.goes_left[space.splits[split].table + states[state].cell]
-                    states[state].gain += want[2 * split + (not left)]
-            split = space.splits[split].next
 
 
 @subroutine
