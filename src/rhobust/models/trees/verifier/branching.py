@@ -5,20 +5,23 @@ import numpy as np
 from rhobust.models.trees.compiling import as_bool, as_int, subroutine
 from rhobust.models.trees.verifier.layout import Forest, Space
 from rhobust.models.trees.verifier.reach import contains, reprice
-from rhobust.models.trees.verifier.relaxation import (
-    LEAST_WANT,
-    is_open,
-)
+from rhobust.models.trees.verifier.relaxation import LEAST_WANT, is_open
 
 #: What a split that only one side wants is worth, as a share: above 0, and below any real conflict.
 _ONE_SIDED = 1e-6
+#: In a box, flips and lies are settled before any number: until then each tree may count on another one, and the
+#: bounds are too loose to end a branch. Their conflict counts so many times. Under other norms that did not pay.
+_DISCRETE_FIRST = 1e6
 
 
 @subroutine
-def _conflict(space: Space, split: int, left: float, right: float, rate: float) -> tuple[float, int]:
+def _conflict(
+    space: Space, split: int, left: float, right: float, rate: float, priority: float
+) -> tuple[float, int]:
     """How much both branches on a split stand to gain, and the literal to try first; 0 if it is not open.
 
     A branch gains the weight of the leaves on the other side, and the worth of the budget that it uses up.
+    The gain counts ``priority`` times for a split on a set, or one with a side that takes a flip or a lie.
     """
     literal = 2 * split
     if not (space.want[literal] or space.want[literal + 1]):
@@ -28,13 +31,17 @@ def _conflict(space: Space, split: int, left: float, right: float, rate: float) 
     floor = _ONE_SIDED * (left + right)
     going_left = right + rate * space.price[literal, -1] + floor
     going_right = left + rate * space.price[literal + 1, -1] + floor
-    return going_left * going_right, literal + (going_right < going_left)
+    is_discrete = (
+        split >= len(space.states) or max(space.price[literal, -1], space.price[literal + 1, -1]) >= 1
+    )
+    return going_left * going_right * (priority if is_discrete else 1.0), literal + (going_right < going_left)
 
 
 @subroutine
-def choose_branch(space: Space, rate: float) -> tuple[int, int]:
+def choose_branch(forest: Forest, space: Space, rate: float) -> tuple[int, int]:
     """The variable and literal of greatest conflict. Failing that a mode to branch on, or the variable -1."""
     want, best, chosen, chosen_literal = space.want, 0.0, -1, 0
+    priority = _DISCRETE_FIRST if forest.rules[0].budgeted and not forest.ball[-1] else 1.0
     for i in range(space.tally[0].live):
         v = as_int(space.live[i])
         variable, left, right = space.variables[v], 0.0, 0.0
@@ -43,12 +50,12 @@ def choose_branch(space: Space, rate: float) -> tuple[int, int]:
             space.states[split].gain = right
         for split in range(variable.start, variable.stop):
             left += want[2 * split]
-            conflict, literal = _conflict(space, split, left, space.states[split].gain, rate)
+            conflict, literal = _conflict(space, split, left, space.states[split].gain, rate, priority)
             if conflict > best:
                 best, chosen, chosen_literal = conflict, v, literal
         split = as_int(variable.sets)
         while split >= 0:
-            conflict, literal = _conflict(space, split, want[2 * split], want[2 * split + 1], rate)
+            conflict, literal = _conflict(space, split, want[2 * split], want[2 * split + 1], rate, priority)
             if conflict > best:
                 best, chosen, chosen_literal = conflict, v, literal
             split = space.splits[split].next

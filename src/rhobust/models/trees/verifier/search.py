@@ -96,7 +96,7 @@ def _search(
                 broken = replay(forest, space, label, rival, as_bool(True)) == WRONG
             upper = -np.inf if broken else min(upper, margin + doubt)
             stopping = broken or tally.work > deadline
-            variable, literal = (-1, 0) if stopping else choose_branch(space, rate)
+            variable, literal = (-1, 0) if stopping else choose_branch(forest, space, rate)
             if variable >= 0:
                 depth = push(forest, space, depth, variable, literal, bound, as_int(0))
                 continue

@@ -6,9 +6,7 @@ from rhobust._utils.arrays import Array
 from rhobust.models.trees.compiling import as_int, inlined, subroutine
 from rhobust.models.trees.verifier.layout import Forest, Space
 from rhobust.models.trees.verifier.reach import contains
-from rhobust.models.trees.verifier.relaxation import (
-    leaf_price,
-)
+from rhobust.models.trees.verifier.relaxation import leaf_price
 
 #: Sums of multiples of one over this, while they stay below it, are exact in float64 in any order.
 _GRID = 2.0**20
