@@ -9,9 +9,9 @@ from rhobust.models.trees.verifier.relaxation import LEAST_WANT, is_open
 
 #: What a split that only one side wants is worth, as a share: above 0, and below any real conflict.
 _ONE_SIDED = 1e-6
-#: In a box, flips and lies are settled before any number: until then each tree may count on another one, and the
-#: bounds are too loose to end a branch. Their conflict counts so many times. Under other norms that did not pay.
-_DISCRETE_FIRST = 1e6
+#: In a box, lies are settled before any number: until then each tree may count on another lie, and the bounds
+#: are too loose to end a branch. Their conflict counts so many times. For other norms or flips alone, it is slower.
+_LIES_FIRST = 1e6
 
 
 @subroutine
@@ -41,7 +41,7 @@ def _conflict(
 def choose_branch(forest: Forest, space: Space, rate: float) -> tuple[int, int]:
     """The variable and literal of greatest conflict. Failing that a mode to branch on, or the variable -1."""
     want, best, chosen, chosen_literal = space.want, 0.0, -1, 0
-    priority = _DISCRETE_FIRST if forest.rules[0].budgeted and not forest.ball[-1] else 1.0
+    priority = _LIES_FIRST if forest.rules[0].lies and not forest.ball[-1] else 1.0
     for i in range(space.tally[0].live):
         v = as_int(space.live[i])
         variable, left, right = space.variables[v], 0.0, 0.0

@@ -43,7 +43,7 @@ _STEP = _record(f8="spent", i4="node depth literal variable")
 _BRANCH = _record(f8="bound", i4="variable literal trail last")
 #: ``constant`` is the part of the margin that no change affects. The others are counts.
 _TALLY = _record(f8="constant", i8="work nodes", i4="live active trail leaves needs")
-_RULES = _record(f8="p doubt blur divisor", i4="ties single ordered budgeted")
+_RULES = _record(f8="p doubt blur divisor", i4="ties single ordered budgeted lies")
 
 
 class Forest(NamedTuple):
@@ -115,6 +115,7 @@ class Layout:
         self.depth, self.most_needs = _depths(ensemble)
         arithmetic, rules = ensemble.arithmetic, np.zeros(1, _RULES)
         rules["p"], rules["budgeted"] = moves.region.p, moves.resources.any()
+        rules["lies"] = moves.region.lies > 0
         rules["doubt"] = ensemble.sum_error + arithmetic.blur * arithmetic.divisor
         rules["blur"], rules["divisor"], rules["ties"] = arithmetic.blur, arithmetic.divisor, arithmetic.ties
         rules["single"], rules["ordered"] = arithmetic.dtype is np.float32, arithmetic.ordered
