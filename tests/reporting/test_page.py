@@ -63,3 +63,20 @@ def test_the_curves_are_those_of_the_closed_form():
         assert passed == pytest.approx(np.mean(attackers - 0.4 * abs(weights).sum() <= cut), abs=0.011)
     radii, errors = strength_curves(result)["model"]
     assert errors[radii == 0.4] == result.report.robust_error and len(refused) > 5
+
+
+def test_curves_of_many_rows_come_from_a_sample_and_the_page_says_so(tmp_path):
+    X, y = blobs(30_000)
+    weights = X[y == 1].mean(axis=0) - X[y == 0].mean(axis=0)
+    report = evaluate(fixed_model(weights), X, y, Threat(0.4, attackers=[1]))
+    radii, errors = strength_curves(Assessment(None, report))["model"]
+    np.testing.assert_allclose(errors, report.curve(radii), atol=0.02)
+    refused, through = trade_off_curves(Assessment(None, report))["model"]
+    cuts = np.quantile(X[y == 0] @ weights, 1 - refused[1:])
+    worst = X[y == 1] @ weights - 0.4 * abs(weights).sum()
+    np.testing.assert_allclose(through[1:], np.mean(worst <= cuts[:, None], axis=1), atol=0.06)
+    write_report(report, tmp_path / "large.html")
+    write_report(report.take(np.arange(500)), tmp_path / "small.html")
+    large, small = ((tmp_path / name).read_text("utf-8") for name in ("large.html", "small.html"))
+    assert "a sample of 2,500 rows" in large and "a sample of 12,500 rows" in large
+    assert "a sample of" not in small

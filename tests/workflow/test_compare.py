@@ -179,3 +179,13 @@ def test_boosting_on_text_is_proved_where_only_test_rows_have_gaps_and_new_categ
     result = compare(X[:300], y[:300], Threat(0, lies=1), model="linear", test=(X[300:], y[300:]))
     report = result.baselines["boosting"]
     assert report.exact and report.clean_error < 0.3 and report.certified_error > 0.9
+
+
+@pytest.mark.parametrize("lies", [0, 1])
+def test_the_floor_of_a_table_with_text_is_the_same_however_it_is_laid_out(lies, sparse_layout):
+    X, y = frame(400)
+    X["job"] = np.random.default_rng(0).choice(list("pqrstu"), 400)
+    model = TableClassifier(RobustLinearClassifier(Threat(0.6, lies=lies))).fit(X, y)
+    floor, expected = sample_floor(evaluate(model, X, y)), error_floor(X, y, Threat(0.6))
+    assert (floor.error, floor.touching, floor.tight) == (expected.error, expected.touching, not lies)
+    assert 0 < expected.error < error_floor(X.drop(columns="job"), y, Threat(0.6)).error

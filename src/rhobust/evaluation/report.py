@@ -3,16 +3,16 @@
 import pickle
 from contextlib import suppress
 from dataclasses import dataclass, replace
-from functools import cached_property
+from functools import cached_property, partial
 from typing import Any
 
 import numpy as np
 import pandas as pd
-from joblib import Parallel, delayed
 
 from rhobust._utils.arrays import Array, Matrix, frozen
 from rhobust._utils.errors import InputError
 from rhobust._utils.text_tables import as_html, as_plain_text, tagged
+from rhobust.evaluation.bisection import failures_by_bisection
 from rhobust.evaluation.figures import Errors
 from rhobust.evaluation.rows import Rows, changes
 from rhobust.evaluation.search import Request, find_margins, make_inputs
@@ -237,6 +237,11 @@ class Report:
         trial = self._kept
         return Report.of(trial.subject, threat, replace(trial.request, **options))
 
+    def take(self, rows: Array, **options: Any) -> "Report":
+        """The evaluation of some of the rows, with other options of ``evaluate`` if any are given."""
+        trial = self._kept
+        return Report.of(trial.subject.take(rows), self.threat, replace(trial.request, **options))
+
     def shifted(self, offsets: Array) -> "Report":
         """The same evaluation of the model with ``offsets`` added to its classes' scores."""
         trial = self._kept
@@ -318,13 +323,23 @@ class Report:
         radii, trial = np.asarray(radii, dtype=float), self._kept
         region = trial.case.region
         one_kind_of_change = region.dial == self.threat.dial and not (region.discrete and region.radius)
-        if self.has_breaking_radii and one_kind_of_change:
-            return np.searchsorted(np.sort(self.breaking_radius), radii * _REACHED, "right") / len(
-                self.labels
+        is_quick = self.has_breaking_radii and self.snapshot is not None and self.snapshot.breaks_in_one_pass
+        if is_quick and one_kind_of_change:
+            failures = np.searchsorted(np.sort(self.breaking_radius), radii * _REACHED, "right")
+        else:
+            attack, stated = self.margins.lower is None, self.threat.strength
+            fails = partial(
+                _fails, trial.subject, self.threat, replace(trial.request, attack=attack, progress=False)
             )
-        request = replace(trial.request, attack=self.margins.lower is None, progress=False)
-        jobs = (delayed(_error)(trial.subject, self.threat.at(radius), request) for radius in radii.tolist())
-        return np.array(Parallel(n_jobs)(jobs))
+            failed = self._failed(attack)
+            passes_at = np.where(failed, -np.inf, stated)
+            fails_at = np.select([self.wrong, failed], [-np.inf, stated], np.inf)
+            failures = failures_by_bisection(fails, radii, passes_at, fails_at, n_jobs)
+        return failures / len(self.labels)
+
+    def _failed(self, by_attack: bool) -> Array:
+        """The rows that count in the attacked error, or in the certified one."""
+        return self._broken if by_attack else ~self._safe
 
     # For people and programs
 
@@ -412,6 +427,5 @@ class Report:
         return vars(self) | figures | {"_trial": None}
 
 
-def _error(subject: Subject, threat: Threat, request: Request) -> float | None:
-    report = Report.of(subject, threat, request)
-    return report.attacked_error if report.certified_error is None else report.certified_error
+def _fails(subject: Subject, threat: Threat, request: Request, radius: float, rows: Array) -> Array:
+    return Report.of(subject.take(rows), threat.at(radius), request)._failed(request.attack)

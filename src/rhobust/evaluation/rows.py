@@ -51,6 +51,19 @@ class Rows:
     def laid_out(self, layout: Layout | None) -> "Rows":
         return self if layout is None else replace(self, layout=layout)
 
+    def take(self, rows: Array) -> "Rows":
+        """Some of the rows, which are read as they were among all."""
+        taken = replace(self, given=getattr(self.given, "iloc", self.given)[rows], watched=None)
+        known = vars(self)  # which holds the cached properties that have been asked for
+        for name in known.keys() & {"numbers", "matrix"}:
+            vars(taken)[name] = None if known[name] is None else known[name][rows]
+        if "table" in known:
+            table = self.table.iloc[rows]
+            vars(taken)["table"] = (
+                table if isinstance(self.given, pd.DataFrame) else table.reset_index(drop=True)
+            )
+        return taken
+
     def is_read_like(self, other: "Rows") -> bool:
         """Whether the same cells would give the same matrix."""
         return (self.names, self.layout) == (other.names, other.layout)

@@ -44,6 +44,7 @@ class Subject:
         is_own: whether the snapshot is such an estimator's own, with nothing before or after it.
         offsets: what has been added to the snapshot's scores, which then stands in for the model.
         front: for a threat on preprocessed features, the preprocessing and the raw rows.
+        whole: the rows that these were taken from, which decide what a threat means.
     """
 
     classifier: Classifier
@@ -61,10 +62,19 @@ class Subject:
     offsets: Array | None = None
     front: tuple[Any, Rows] | None = None
     notes: tuple[str, ...] = ()
+    whole: Rows | None = None
+
+    def take(self, rows: Array) -> "Subject":
+        """The same model on some of the rows."""
+        front = self.front and (self.front[0], self.front[1].take(rows))
+        whole = self.whole or self.rows
+        return replace(
+            self, rows=self.rows.take(rows), labels=frozen(self.labels[rows]), front=front, whole=whole
+        )
 
     def translate(self, threat: Threat) -> Translation:
         """The threat, laid out over the matrix."""
-        rows = self.rows
+        rows = self.whole or self.rows
         return translate(threat, rows.matrix, rows.layout, rows.names, self.fitted, shape=rows.shape or (1,))
 
     def case(self, translation: Translation) -> Case:

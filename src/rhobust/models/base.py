@@ -148,6 +148,7 @@ class Snapshot(ABC):
             feature's value is then the position in that list, and NaN for any other cell.
         takes_missing: whether the model has its own rule for NaN, which ``behind`` then builds in.
         scores_in_threads: whether several threads may ask for ``scores`` at once, and gain by it.
+        breaks_in_one_pass: whether ``breaking`` costs about as much as ``bound``, and is no search.
     """
 
     n_features: int
@@ -155,6 +156,7 @@ class Snapshot(ABC):
     categories: dict[int, list[Any]] | None = None
     takes_missing: bool = False
     scores_in_threads: ClassVar[bool] = False
+    breaks_in_one_pass: ClassVar[bool] = False
 
     @abstractmethod
     def scores(self, X: Matrix) -> Array:

@@ -11,7 +11,6 @@ from rhobust.workflow.curves import (
     Curve,
     operating_at,
     round_top,
-    stated_strength,
     strength_curves,
     trade_off_curves,
 )
@@ -37,7 +36,7 @@ class Chart:
 
 def strength_chart(result: Assessment) -> Chart | None:
     """Robust error against the attacker's strength, with the stated threat marked."""
-    curves, stated = strength_curves(result), stated_strength(result.report)
+    curves, stated = strength_curves(result), result.report.threat.strength
     if not curves:
         return None
     right = curves["model"].x[-1]

@@ -18,6 +18,7 @@ from rhobust.reporting.verdict import Tone, bounded
 from rhobust.reporting.words import amount, change_in_words, part_name, percent
 from rhobust.workflow.assessment import Assessment
 from rhobust.workflow.attacks import Attacks
+from rhobust.workflow.curves import strength_rows, trade_off_rows
 from rhobust.workflow.parts import Parts
 from rhobust.workflow.reasons import Reliance, reliances
 
@@ -82,6 +83,8 @@ def write_report(
         tiles=_tiles(account),
         trade_off=trade_off_chart(result),
         strength=strength_chart(result),
+        trade_off_rows=len(trade_off_rows(report)),
+        strength_rows=len(strength_rows(report)),
         reliances=[(entry, _effect(entry)) for entry in reliances(report, parts, SHOWN)],
         gains=gains,
         fragile=sorted(in_steps, key=lambda attack: (len(attack.change), -report.margins.clean[attack.row]))[

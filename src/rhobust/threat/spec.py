@@ -156,6 +156,13 @@ class Threat(Parameters):
             return "flips"
         return "lies" if self.radius is None else "radius"
 
+    @property
+    def strength(self) -> float:
+        """Where the dial stands: the radius (1 for budgets alone), or else the number of flips or lies."""
+        if self.dial == "radius":
+            return float(self.radius or self.budget is not None)
+        return float(getattr(self, self.dial))
+
     def movers(self, classes: Sequence[Hashable] | Array) -> Array:
         """For each class, whether its rows may change."""
         known = np.asarray(classes).tolist()

@@ -19,8 +19,7 @@ from rhobust.evaluation.reading import as_classifier
 from rhobust.losses import Logistic
 from rhobust.models.base import family
 from rhobust.tabular.classifier import TableClassifier
-from rhobust.tabular.codes import OnCodes
-from rhobust.tabular.layout import Layout
+from rhobust.tabular.codes import OnCodes, codable_groups
 from rhobust.threat import Region
 from rhobust.workflow.choice import fit_copy
 
@@ -45,7 +44,7 @@ def baseline_fitters(
     ordinary = _sample(matrix, y, weights, ORDINARY_ROWS, random_state)
     width = matrix.shape[1]
     forgeable = _forgeable(estimator.threat_.region(width, estimator.columns_))
-    text = _text_columns(fitted.encoder_.layout_) if isinstance(fitted, TableClassifier) else []
+    text = codable_groups(fitted.encoder_.layout_) if isinstance(fitted, TableClassifier) else []
     fitters = {
         "convex": lambda: _convex(estimator, matrix, y),
         "ordinary": lambda: logistic_regression(*ordinary),
@@ -119,14 +118,6 @@ def heaviest_class(width: int, y: Array, weights: Array) -> LogisticRegression:
     model.intercept_ = np.diff(scores) if len(scores) == 2 else scores
     model.coef_, model.n_features_in_ = np.zeros((len(model.intercept_), width)), width
     return model
-
-
-def _text_columns(layout: Layout) -> list[Array]:
-    """The one-hot columns of each column of categories. There are none to code if words keep the matrix sparse."""
-    if layout.sparse and any(column.words for column in layout.columns):
-        return []
-    groups = zip(layout.columns, map(np.arange, layout.starts, layout.starts[1:]), strict=True)
-    return [group for column, group in groups if column.categories is not None]
 
 
 def _sample(X: Matrix, y: Array, weights: Array, most: int, seed: int) -> tuple[Matrix, Array, Array]:

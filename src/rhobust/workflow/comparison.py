@@ -24,14 +24,18 @@ from rhobust.workflow.baselines import baseline_fitters, fitted_own, in_place_of
 from rhobust.workflow.choice import Settings, choose, fit_copy
 from rhobust.workflow.findings import examine
 from rhobust.workflow.floors import sample_floor
-from rhobust.workflow.judging import ALL_CORES, attacking_classes, class_names, honest_alarms, judge
+from rhobust.workflow.judging import (
+    ALL_CORES,
+    attacking_classes,
+    class_names,
+    honest_alarms,
+    judge,
+    search_share,
+)
 from rhobust.workflow.partition import Partition, partition
 from rhobust.workflow.split import take
 from rhobust.workflow.threads import side_by_side
 
-#: Ordinary trees are far harder to decide than robust ones. Beyond this many rows, a baseline's search does not
-#: grow, and the table shows what it leaves open as a range.
-FULLY_SEARCHED_ROWS = 1000
 #: So many held-out rows settle the few parameters of the probabilities.
 CALIBRATION_ROWS = 50_000
 
@@ -106,7 +110,7 @@ def compare(
         judged = partial(judge, X=report.X, y=rows.y_test, threat=report.threat, rate=rate, earlier=report)
         baselines = {} if own is None else {"own": judged(own, labels=own_labels)}
         fitters = baseline_fitters(fitted, rows.X_train, rows.y_train, weights, seed)
-        names, share = list(fitters), min(1, FULLY_SEARCHED_ROWS / len(rows.test))
+        names, share = list(fitters), search_share(len(rows.test))
 
         def rival(name: str) -> Report:
             model = fitters.pop(name)()  # which frees the rows that only this one needs

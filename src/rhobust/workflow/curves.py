@@ -9,9 +9,13 @@ from rhobust.evaluation.report import Report
 from rhobust.models.operating_point import offsets_for, threshold
 from rhobust.workflow.assessment import Assessment
 from rhobust.workflow.floors import sample_floor
-from rhobust.workflow.judging import attacking_classes, honest_alarms
+from rhobust.workflow.judging import attacking_classes, honest_alarms, search_share
 
-#: Each point of a curve is a whole evaluation. An odd number puts one of them on the stated threat.
+#: Curves are drawn from a sample of so many rows that attack, which places each point within about 2 points.
+CURVE_ROWS = 2500
+#: The trade-off has so many honest rows beside them, since it shows small rates of false alarms.
+HONEST_ROWS = 10_000
+#: An odd number of points puts one of them on the stated threat.
 STRENGTHS, FLOOR_STRENGTHS = 9, 5
 LEAST_TOP_COUNT = 4
 #: The rates of false alarms at which the trade-off is measured, as shares of the highest one shown.
@@ -25,23 +29,15 @@ class Curve(NamedTuple):
     y: Array
 
 
-def stated_strength(report: Report) -> float:
-    """The threat's radius (1 for budgets alone), or else its number of flips or lies."""
-    threat = report.threat
-    if threat.dial == "radius":
-        return float(threat.radius or threat.budget is not None)
-    return float(getattr(threat, threat.dial))
-
-
 def strength_curves(result: Assessment) -> dict[str, Curve]:
     """Robust error against strength, out to twice the stated threat: for "model", each baseline and "floor"."""
-    stated, continuous = stated_strength(result.report), result.report.threat.dial == "radius"
+    stated, continuous = result.report.threat.strength, result.report.threat.dial == "radius"
     if not stated:
         return {}
     strengths = np.linspace(0, 2 * stated, STRENGTHS)
     if not continuous:
         strengths = np.unique(np.linspace(0, max(LEAST_TOP_COUNT, 2 * stated), STRENGTHS).round())
-    reports = {"model": result.report, **result.baselines}
+    reports = _sampled({"model": result.report, **result.baselines}, strength_rows(result.report))
     curves = {name: Curve(strengths, report.curve(strengths)) for name, report in reports.items()}
     if continuous and result.floor:
         factors = np.linspace(0, 2, FLOOR_STRENGTHS)
@@ -59,7 +55,34 @@ def trade_off_curves(result: Assessment) -> dict[str, Curve]:
     top = round_top(2 * result.report.sides["honest"].clean_error)
     reports = {"model": result.report, **result.baselines}
     movable = {name: report for name, report in reports.items() if name != "majority" and report.snapshot}
-    return {name: _trade_off(report, top) for name, report in movable.items()}
+    samples = _sampled(movable, trade_off_rows(result.report))
+    return {name: _trade_off(samples[name], operating_at(report), top) for name, report in movable.items()}
+
+
+def strength_rows(report: Report) -> Array:
+    """The rows that the curves of strength are drawn from."""
+    return _drawn(np.arange(len(report.labels)), CURVE_ROWS)
+
+
+def trade_off_rows(report: Report) -> Array:
+    """The rows that the trade-off is drawn from."""
+    attacks = report.threat.movers(report.classes)[report.labels]
+    return np.union1d(
+        _drawn(np.flatnonzero(attacks), CURVE_ROWS), _drawn(np.flatnonzero(~attacks), HONEST_ROWS)
+    )
+
+
+def _drawn(rows: Array, most: int) -> Array:
+    return np.sort(np.random.default_rng(0).permutation(rows)[:most])
+
+
+def _sampled(reports: dict[str, Report], rows: Array) -> dict[str, Report]:
+    """The reports on some of their rows, where each gets the search that a baseline has on so few."""
+    share = search_share(len(rows))
+    return {
+        name: report if len(rows) == len(report.labels) else report.take(rows, share=share)
+        for name, report in reports.items()
+    }
 
 
 def round_top(highest: float) -> float:
@@ -73,11 +96,11 @@ def operating_at(report: Report) -> tuple[float, float]:
     return honest.clean_error, attackers.figure
 
 
-def _trade_off(report: Report, top: float) -> Curve:
+def _trade_off(report: Report, own: tuple[float, float], top: float) -> Curve:
     movers = attacking_classes(report)
     honest = honest_alarms(report, movers)
     levels = np.unique([threshold(honest, share * top) for share in RATE_SHARES])
     points = [operating_at(report.shifted(offsets_for(level, movers))) for level in levels]
-    if (own := operating_at(report))[0] <= top:
+    if own[0] <= top:
         points.append(own)
     return Curve(*np.array(sorted(points, key=lambda point: (point[0], -point[1]))).T)

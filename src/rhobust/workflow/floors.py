@@ -5,9 +5,11 @@ from dataclasses import replace
 
 import numpy as np
 
-from rhobust._utils.arrays import is_sparse, row_cells
+from rhobust._utils.arrays import Array, is_sparse, row_cells
 from rhobust.evaluation.floor import Floor, floor_of
 from rhobust.evaluation.report import Report
+from rhobust.models.base import Case
+from rhobust.tabular.codes import codable_groups, coded, ungrouped
 
 #: Rows are matched in blocks, so that about this many cells are compared in all.
 CELL_COMPARISONS = 2e9
@@ -26,6 +28,8 @@ def sample_floor(report: Report, strength: float = 1) -> Floor | None:
     case, count = report.case, len(report.labels)
     if report.threat.dial != "radius" or (is_sparse(case.X) and not case.region.scale.any()):
         return None
+    if is_sparse(case.X) and report.layout and (groups := codable_groups(report.layout)):
+        case = _on_codes(case, groups)
     case = replace(case, region=replace(case.region, radius=strength * case.region.radius))
     known = np.flatnonzero(report.labels < report.known_classes)
     cells = SPARSE_COST * row_cells(case.X) if is_sparse(case.X) else max(case.X.shape[1], SPARSE_COST)
@@ -39,3 +43,10 @@ def sample_floor(report: Report, strength: float = 1) -> Floor | None:
         pairs.append(rows[floor.pairs])
     matched = np.vstack(pairs)
     return Floor(len(matched) / count, tight, count, touching, matched)
+
+
+def _on_codes(case: Case, groups: list[Array]) -> Case:
+    """The case with one still column for each column of categories, since the radius moves none of them."""
+    columns = np.append([group[0] for group in groups], ungrouped(case.X.shape[1], groups))
+    region = replace(case.region.take(columns), flips=case.region.flips, lies=case.region.lies, groups=())
+    return replace(case, X=coded(case.X, groups), region=region)

@@ -19,6 +19,9 @@ from rhobust.threat.features import as_list
 
 #: Threads share the rows of a search, which changes no figure.
 ALL_CORES = -1
+#: Ordinary trees are far harder to decide than robust ones. Beyond this many rows, a baseline's search does not
+#: grow, and the table shows what it leaves open as a range.
+FULLY_SEARCHED_ROWS = 1000
 _BY_COLUMN = ("scale", "budget", "bounds", "frozen", "increase_only", "decrease_only", "binary")
 
 
@@ -60,6 +63,11 @@ def judge(
         if len(honest := honest_alarms(at_rest, movers)):
             at_rest = at_rest.shifted(offsets_for(threshold(honest, rate), movers))
     return at_rest.under(threat, **vars(request))
+
+
+def search_share(rows: int) -> float:
+    """How much of the usual search a baseline gets on so many rows."""
+    return min(1, FULLY_SEARCHED_ROWS / rows)
 
 
 def class_names(model: Any, y: Array, given: Sequence[Any] | None = None) -> list[Any] | None:

@@ -33,6 +33,7 @@ class LinearModel(Snapshot):
     single_precision: bool = False
     inherited_errors: Array | float = 0.0
     scores_in_threads = True
+    breaks_in_one_pass = True
 
     def __post_init__(self) -> None:
         vars(self).update(coef=frozen(self.coef, float), intercept=frozen(self.intercept, float))
