@@ -2,6 +2,8 @@
 
 Each change gains a fixed amount whatever the others do, so the best few are exact. Under ℓ∞ a gain is what
 the change adds to δ's own move of that feature. Under any other norm it is the gain of the change alone.
+
+Several directions are handled at once. A *case* is one direction with one row, and the rows count fastest.
 """
 
 from typing import NamedTuple, Protocol
@@ -9,7 +11,7 @@ from typing import NamedTuple, Protocol
 import numpy as np
 from scipy import sparse
 
-from rhobust._utils.arrays import Array, Matrix, dense, is_sparse
+from rhobust._utils.arrays import Array, Matrix, chunks, dense, is_sparse
 from rhobust.threat.continuous import Pull
 from rhobust.threat.discrete import blanking, flipping, stepping
 from rhobust.threat.region import Region
@@ -18,14 +20,16 @@ from rhobust.threat.region import Region
 _BYTE = 255
 #: A walk down the dense steps asks after so many whether every row has found enough.
 _STRIDE = 8
+#: So many cases are enough to outweigh the cost of each call, and still stay in the cache.
+_CASES = 1 << 14
 
 
 class Picks(NamedTuple):
     """Changes in slots. An empty slot has gain 0 and amounts 0.
 
     Attributes:
-        gains: (slots, rows): how much each change lowers the score.
-        features, amounts: (cells, slots, rows): the one or two cells that it alters, and by how much.
+        gains: (slots, cases): how much each change lowers the score.
+        features, amounts: (cells, slots, cases): the one or two cells that it alters, and by how much.
     """
 
     gains: Array
@@ -44,7 +48,7 @@ class Offer(NamedTuple):
 
 
 class _Source(Protocol):
-    def offer(self, v: Array) -> Offer: ...
+    def offer(self, V: Array) -> Offer: ...
 
 
 class WorstChanges:
@@ -68,8 +72,8 @@ class WorstChanges:
         """Whether anything can change at all."""
         return bool(self._sources)
 
-    def _pick(self, v: Array) -> list[Picks]:
-        offers = [source.offer(v) for source in self._sources]
+    def _pick(self, V: Array) -> list[Picks]:
+        offers = [source.offer(V) for source in self._sources]
         flips = [offer.flip for offer in offers if offer.flip is not None]
         lies = [offer.lie for offer in offers if offer.lie is not None]
         contested = len(flips) + len(lies) > len(offers)
@@ -79,27 +83,36 @@ class WorstChanges:
         return _share_out(offers, self._region.flips, self._region.lies)
 
     def worst(self, V: Array) -> tuple[Array, Pull]:
-        picked = [self._pick(v) for v in V]
-        drop = np.array([sum(picks.gains.sum(axis=0) for picks in each) for each in picked])
+        height, width = self._shape
+        picked = [(some, self._pick(V[some])) for some in chunks(len(V), height, _CASES)]
+        drops = [sum(picks.gains.sum(axis=0) for picks in each) for _, each in picked]
 
         def pull(weights: Array) -> Array:
             total = np.zeros(V.shape)
-            for k, each in enumerate(picked):
+            for some, each in picked:
+                own = total[some]
                 for picks in each:
-                    weighted = picks.amounts * weights[k]
-                    total[k] += np.bincount(picks.features.ravel(), weighted.ravel(), V.shape[1])
+                    shape = (-1, len(own), height)
+                    places = _flat(picks.features.reshape(shape), len(own), width)
+                    weighted = picks.amounts.reshape(shape) * weights[some]
+                    own += np.bincount(places.ravel(), weighted.ravel(), own.size).reshape(own.shape)
             return total
 
-        return drop, pull
+        return np.concatenate(drops).reshape(len(V), height), pull
 
     def moves(self, v: Array) -> Matrix:
         total = sparse.csr_array(self._shape)
-        for picks in self._pick(v):
+        for picks in self._pick(v[None]):
             used = np.nonzero(picks.amounts)
             total = total + sparse.csr_array(
                 (picks.amounts[used], (used[2], picks.features[used])), self._shape
             )
         return total
+
+
+def _flat(positions: Array, directions: int, width: int) -> Array:
+    """From positions (…, directions or 1, rows) in one direction's line to those in all the lines, end to end."""
+    return positions if directions == 1 else positions + width * np.arange(directions)[:, None]
 
 
 def _share_out(offers: list[Offer], flips: int, lies: int) -> list[Picks]:
@@ -134,14 +147,14 @@ def _share_out(offers: list[Offer], flips: int, lies: int) -> list[Picks]:
 
 
 def _best_slot(gains: Array) -> tuple[Array, Array]:
-    """Each row's last slot of greatest gain, and that gain. ``argmax`` is slow along a short first axis."""
+    """Each case's last slot of greatest gain, and that gain. ``argmax`` is slow along a short first axis."""
     best = gains.max(axis=0)
     slots = np.arange(len(gains), dtype=np.min_scalar_type(len(gains)))[:, None]
     return ((gains == best) * slots).max(axis=0).astype(np.intp), best
 
 
 def _best_slots(gains: Array, count: int) -> tuple[Array, Array]:
-    """The flat positions in ``gains`` of each row's ``count`` greatest, and those gains, or 0 for a loss.
+    """The flat positions in ``gains`` of each case's ``count`` greatest, and those gains, or 0 for a loss.
 
     ``gains`` is overwritten.
     """
@@ -176,8 +189,8 @@ class _Steps:
         walk = None if is_sparse(X) else _DenseSteps.of(region, X, features, count)
         self._finder = walk or _SparseSteps(region, X, features, count)
 
-    def offer(self, v: Array) -> Offer:
-        picks = self._finder.best(v)
+    def offer(self, V: Array) -> Offer:
+        picks = self._finder.best(V)
         return Offer(*(picks if used else None for used in self._uses))
 
 
@@ -208,23 +221,26 @@ class _DenseSteps(NamedTuple):
             np.tile(features, 2), lengths * np.repeat([-1, 1], len(features)), able.view(np.uint8), count
         )
 
-    def best(self, v: Array) -> Picks:
-        gains = -v[self.features] * self.amounts
-        order = np.argsort(-gains)[: np.count_nonzero(gains > 0)]
-        counter = np.uint8 if len(order) <= _BYTE else np.int32
+    def best(self, V: Array) -> Picks:
+        gains = -V[:, self.features] * self.amounts
+        order = np.argsort(-gains)[:, : np.count_nonzero(gains > 0, axis=1).max()]
+        gains, steps = np.take_along_axis(gains, order, axis=1).clip(min=0), order.shape[1]
+        counter = np.uint8 if steps <= _BYTE else np.int32
         # A row's k-th step has as many steps before it as there are places where it had found at most k.
-        found: Array = np.zeros((len(order) + 1, self.able.shape[1]), counter)
+        found: Array = np.zeros((steps + 1, len(V), self.able.shape[1]), counter)
         walked = 0
-        while walked < len(order) and (walked % _STRIDE or found[walked].min(initial=self.most) < self.most):
-            np.add(found[walked], self.able[order[walked]], out=found[walked + 1])
+        while walked < steps and (walked % _STRIDE or found[walked].min(initial=self.most) < self.most):
+            np.add(found[walked], self.able[order[:, walked]], out=found[walked + 1])
             walked += 1
         short = [(found[1 : walked + 1] <= k).view(np.uint8) for k in range(self.most)]
         ranks = np.array([places.sum(axis=0, dtype=counter) for places in short], dtype=np.intp)
+        ranks = _flat(ranks, len(V), steps + 1).reshape(self.most, -1)
 
         def picked(values: Array) -> Array:
-            return np.append(values[order], 0).take(ranks)
+            return np.column_stack([values, np.zeros(len(V), values.dtype)]).take(ranks)
 
-        return Picks(picked(gains), picked(self.features)[None], picked(self.amounts)[None])
+        amounts = self.amounts[order] * (gains > 0)
+        return Picks(picked(gains), picked(self.features[order])[None], picked(amounts)[None])
 
 
 class _SparseSteps:
@@ -249,8 +265,11 @@ class _SparseSteps:
             self._rows, return_index=True, return_counts=True
         )
 
-    def best(self, v: Array) -> Picks:
-        v = v[self._features]
+    def best(self, V: Array) -> Picks:
+        each = [self._best_for(v[self._features]) for v in V]
+        return Picks(*(np.concatenate(arrays, axis=-1) for arrays in zip(*each, strict=True)))
+
+    def _best_for(self, v: Array) -> Picks:
         columns, amounts = map(np.concatenate, zip(self._of_listed(v), self._of_zeros(v), strict=True))
         places, gains = _best_slots(-v[columns] * amounts, self._count)
         features = self._features[columns.take(places)]
@@ -312,14 +331,17 @@ class _Categories:
         from_end = dense(X @ sparse.csr_array(back, (X.shape[1], len(sizes)), dtype=float))
         self._held = np.ascontiguousarray((ends - from_end).T, dtype=np.intp)
 
-    def offer(self, v: Array) -> Offer:
-        real = self._members >= 0
-        scores = v[self._members] * real
-        worst = np.lexsort((scores, ~real, self._group_of))[self._starts][self._group_of]
-        places, gains = _best_slots((scores - scores[worst]).take(self._held), self._count)
-        held, useful = self._held.take(places), gains > 0
-        features = np.maximum([self._members, self._members[worst]], 0).take(held, axis=1)
-        return Offer(None, Picks(gains, features, np.array([-1.0 * (real.take(held) & useful), useful])))
+    def offer(self, V: Array) -> Offer:
+        scores = V[:, self._members] * (self._members >= 0)
+        members, groups = (np.broadcast_to(each, scores.shape) for each in (self._members, self._group_of))
+        worst = np.lexsort((scores, members < 0, groups))[:, self._starts][:, self._group_of]
+        losses = scores - np.take_along_axis(scores, worst, axis=1)
+        all_held = _flat(self._held[:, None], *scores.shape).reshape(len(self._held), -1)
+        places, gains = _best_slots(losses.take(all_held), self._count)
+        held, useful = all_held.take(places), gains > 0
+        old, new = members.take(held), self._members[worst].take(held)
+        amounts = np.array([-1.0 * ((old >= 0) & useful), useful])
+        return Offer(None, Picks(gains, np.array([np.maximum(old, 0), new]), amounts))
 
 
 class _Gappy:
@@ -342,17 +364,18 @@ class _Gappy:
         self._below = np.clip(values - region.low[column], 0, budget * region.fall[column])
         self._above = np.clip(region.high[column] - values, 0, budget * region.rise[column])
 
-    def offer(self, v: Array) -> Offer:
-        slope, marker_slope = v[self._cells]
-        jumps = self._jumps + ((slope > 0) * self._below - (slope < 0) * self._above)  # δ's move is undone
-        gains = -slope * jumps - marker_slope * self._marks
+    def offer(self, V: Array) -> Offer:
+        slope, marker_slope = V.T[self._cells[..., 0], :, None]  # (features, directions, 1)
+        undone = (slope > 0) * self._below[:, None] - (slope < 0) * self._above[:, None]  # δ's own move
+        jumps = self._jumps[:, :, None] + undone
+        marks = np.broadcast_to(self._marks[:, :, None], jumps.shape)
+        gains = -slope * jumps - marker_slope * marks
 
         def best(allowed: Array) -> Picks:
-            places, found = _best_slots((gains[: len(allowed)] * allowed).reshape(len(allowed), -1), 1)
-            amounts = np.array([jumps.take(places), self._marks.take(places)]) * (found > 0)
-            shape = (2, *gains.shape[1:])
-            return Picks(
-                found.reshape(shape[1:]), np.broadcast_to(self._cells, shape), amounts.reshape(shape)
-            )
+            possible = gains[: len(allowed)] * allowed[:, :, None]
+            places, found = _best_slots(possible.reshape(len(allowed), -1), 1)
+            amounts = np.array([jumps.take(places), marks.take(places)]) * (found > 0)
+            amounts = amounts.reshape(2, len(slope), -1)
+            return Picks(found.reshape(len(slope), -1), np.broadcast_to(self._cells, amounts.shape), amounts)
 
         return Offer(None if self._as_flip is None else best(self._as_flip), best(self._as_lie))
