@@ -2,6 +2,7 @@
 
 import subprocess
 import sys
+import tempfile
 import time
 from pathlib import Path
 
@@ -94,10 +95,12 @@ def wild_files(folder: Path) -> pd.DataFrame:
         subprocess.run([sys.executable, *arguments], check=True, capture_output=True)
         return time.perf_counter() - start
 
-    def fit(name: str) -> float:
-        return seconds("-m", "rhobust", "fit", str(folder / "wild" / name), f"--target={WILD_TARGETS[name]}")
+    def fit(name: str, *options: str) -> float:
+        file = str(folder / "wild" / name)
+        return seconds("-m", "rhobust", "fit", file, f"--target={WILD_TARGETS[name]}", *options)
 
     fit("Telco-Customer-Churn.csv")  # compiles
-    times = {name: fit(name) for name in WILD_TARGETS}
-    times["importing pandas and scikit-learn"] = seconds("-c", "import pandas, sklearn.ensemble")
-    return pd.Series(times, name="seconds").round(1).to_frame()
+    with tempfile.TemporaryDirectory() as scratch:
+        times = {name: (fit(name), fit(name, f"--report={scratch}/report.html")) for name in WILD_TARGETS}
+    times["importing pandas and scikit-learn"] = seconds("-c", "import pandas, sklearn.ensemble"), np.nan
+    return pd.DataFrame(times, ["seconds", "with `--report`"]).T.round(1).fillna("")
