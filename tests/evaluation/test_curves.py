@@ -12,7 +12,7 @@ from sklearn.neighbors import KNeighborsClassifier
 from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import StandardScaler
 
-from rhobust import RobustLinearClassifier, Threat, evaluate
+from rhobust import InputError, RobustLinearClassifier, Threat, evaluate
 from tests.oracles import blobs
 
 RADII = [0.5, 0, 0.1, 0.3, 0.3, 2, 0.2, 0.7]
@@ -53,6 +53,9 @@ def test_some_rows_fare_as_they_did_among_all(form):
     some = whole.take(rows)
     assert np.array_equal(some.status, whole.status[rows]) and len(set(some.status)) == 2
     assert some.adversarial_examples.shape == (len(rows), 2)
+    assert whole.take(whole.status == "safe").robust_error == 0
+    with pytest.raises(InputError, match="No rows"):
+        whole.take(np.zeros(80, bool))
 
 
 def test_some_rows_keep_the_threat_that_all_of_them_decided():

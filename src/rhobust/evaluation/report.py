@@ -239,7 +239,9 @@ class Report:
 
     def take(self, rows: Array, **options: Any) -> "Report":
         """The evaluation of some of the rows, with other options of ``evaluate`` if any are given."""
-        trial = self._kept
+        trial, rows = self._kept, np.arange(len(self.labels))[rows].ravel()
+        if not len(rows):
+            raise InputError("No rows were chosen.")
         return Report.of(trial.subject.take(rows), self.threat, replace(trial.request, **options))
 
     def shifted(self, offsets: Array) -> "Report":
