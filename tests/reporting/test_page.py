@@ -80,3 +80,13 @@ def test_curves_of_many_rows_come_from_a_sample_and_the_page_says_so(tmp_path):
     large, small = ((tmp_path / name).read_text("utf-8") for name in ("large.html", "small.html"))
     assert "a sample of 2,500 rows" in large and "a sample of 12,500 rows" in large
     assert "a sample of" not in small
+
+
+@pytest.mark.parametrize("seed", range(6))
+def test_a_sampled_curve_is_never_below_the_figures_of_all_rows(seed):
+    random = np.random.default_rng(seed)
+    X = random.normal(size=(30_000, 3))
+    y = (X.sum(axis=1) + random.normal(size=len(X)) > 0) * 1
+    report = evaluate(fixed_model([1, 1, 1]), X, y, Threat(0.2))
+    radii, errors = strength_curves(Assessment(None, report))["model"]
+    assert errors.min() >= report.clean_error and errors[radii >= 0.2].min() >= report.robust_error

@@ -37,8 +37,11 @@ def strength_curves(result: Assessment) -> dict[str, Curve]:
     strengths = np.linspace(0, 2 * stated, STRENGTHS)
     if not continuous:
         strengths = np.unique(np.linspace(0, max(LEAST_TOP_COUNT, 2 * stated), STRENGTHS).round())
-    reports = _sampled({"model": result.report, **result.baselines}, strength_rows(result.report))
-    curves = {name: Curve(strengths, report.curve(strengths)) for name, report in reports.items()}
+    reports = {"model": result.report, **result.baselines}
+    curves = {
+        name: Curve(strengths, np.maximum(sample.curve(strengths), _least_errors(reports[name], strengths)))
+        for name, sample in _sampled(reports, strength_rows(result.report)).items()
+    }
     if continuous and result.floor:
         factors = np.linspace(0, 2, FLOOR_STRENGTHS)
         floors = [result.floor if factor == 1 else sample_floor(result.report, factor) for factor in factors]
@@ -46,6 +49,12 @@ def strength_curves(result: Assessment) -> dict[str, Curve]:
             stated * factors, np.maximum.accumulate([floor.error if floor else 0 for floor in floors])
         )
     return curves
+
+
+def _least_errors(report: Report, strengths: Array) -> Array:
+    """What all the rows have shown, which a lucky sample must not undercut."""
+    attacked = report.attacked_error or report.clean_error
+    return np.where(strengths >= report.threat.strength, attacked, report.clean_error)
 
 
 def trade_off_curves(result: Assessment) -> dict[str, Curve]:
