@@ -59,9 +59,8 @@ def test_some_rows_fare_as_they_did_among_all(form):
 
 
 def test_some_rows_keep_the_threat_that_all_of_them_decided():
-    X = np.array(
-        [[0.0, 0], [1, 0], [0, 1], [1, 1], [7, 0]]
-    )  # the first column is a count, and the second a flag
+    """Only the last row shows that the first column is a count, and no flag that a lie can turn."""
+    X = np.array([[0.0, 0], [1, 0], [0, 1], [1, 1], [7, 0]])
     model = LogisticRegression().fit(X, X[:, 1] == 1)
     model.coef_, model.intercept_ = np.array([[1.0, 0]]), np.array([-0.5])
     whole = evaluate(model, X, X[:, 0] > 0, Threat(0, lies=1))

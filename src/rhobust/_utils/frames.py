@@ -32,6 +32,11 @@ _DIGIT = re.compile(r"\d")
 _TRUTH = {"false": 0.0, "true": 1.0}
 
 
+def take(X: Any, rows: Array) -> Any:
+    """Some rows of a table, a matrix or a tensor, by position."""
+    return X.iloc[rows] if isinstance(X, pd.DataFrame | pd.Series) else X[rows]
+
+
 def as_frame(X: Rows, names: Sequence[Hashable] | None = None) -> pd.DataFrame:
     """``X`` as a pandas DataFrame with its cells untouched. Columns without names get ``names``.
 

@@ -305,8 +305,7 @@ class Report:
     def _least_inputs(self) -> Found:
         found = self._breaking(True)[1]
         assert found is not None
-        right = np.flatnonzero(~self.wrong[found.rows])
-        return Found(found.rows[right], found.inputs[right])
+        return found.only(~self.wrong[found.rows])
 
     @property
     def breaking_examples(self) -> Any:

@@ -10,7 +10,7 @@ import pandas as pd
 
 from rhobust._utils.arrays import Array, Matrix, dense, is_sparse, stack_rows
 from rhobust._utils.errors import InputError
-from rhobust._utils.frames import as_frame, as_matrix, select_columns, with_python_decimals
+from rhobust._utils.frames import as_frame, as_matrix, select_columns, take, with_python_decimals
 from rhobust.models.base import Found
 from rhobust.tabular.layout import Layout
 from rhobust.tabular.preprocessing.columns import numbers_layout
@@ -53,7 +53,7 @@ class Rows:
 
     def take(self, rows: Array) -> "Rows":
         """Some of the rows, which are read as they were among all."""
-        taken = replace(self, given=getattr(self.given, "iloc", self.given)[rows], watched=None)
+        taken = replace(self, given=take(self.given, rows), watched=None)
         known = vars(self)  # which holds the cached properties that have been asked for
         for name in known.keys() & {"numbers", "matrix"}:
             vars(taken)[name] = None if known[name] is None else known[name][rows]

@@ -67,7 +67,8 @@ def read_table(
     notes: list[str] = []
     try:
         table = _read(path, request, encoding, separator, sheet, notes)
-        table = table if isinstance(table, Table) else request.table(table)
+        if not isinstance(table, Table):
+            table = request.table(table)  # which also lets go of the grid, so that its memory can be released
     except InputError as error:
         name = "Standard input" if os.fspath(path) == "-" else os.fspath(path)
         raise InputError(" ".join([f"{name}: {error}", *notes])) from None

@@ -34,7 +34,6 @@ class OnCodes:
 
     def __init__(self, model: Any, groups: Sequence[Array], width: int) -> None:
         self.model, self.groups, self.n_features_in_ = model, groups, width
-        self._others = ungrouped(width, groups)
 
     def fit(self, X: Matrix, y: Array, sample_weight: Array | None = None) -> "OnCodes":
         self.classes_ = self.model.fit(coded(X, self.groups), y, sample_weight=sample_weight).classes_
@@ -55,8 +54,9 @@ class OnCodes:
             CategoryTerm(np.array([feature]), group, np.arange(len(group), dtype=float)[:, None])
             for feature, group in enumerate(self.groups)
         )
+        others = ungrouped(self.n_features_in_, self.groups)
         numbers = (
             NumberTerm(np.array([feature]), column)
-            for feature, column in enumerate(self._others.tolist(), start=len(self.groups))
+            for feature, column in enumerate(others.tolist(), start=len(self.groups))
         )
         return FeatureMap(width, (*categories, *numbers), affine=None)

@@ -10,14 +10,14 @@ from sklearn.base import clone
 
 from rhobust._utils.arrays import Array, is_sparse
 from rhobust._utils.errors import InputError
-from rhobust._utils.frames import Rows
+from rhobust._utils.frames import Rows, take
 from rhobust.models.base import family
 from rhobust.models.false_alarms import first_guess
 from rhobust.tabular.classifier import TableClassifier
 from rhobust.tabular.encoder import holds_messages
 from rhobust.threat import Threat
 from rhobust.workflow.judging import judge
-from rhobust.workflow.split import folds, held_out, take
+from rhobust.workflow.split import folds, held_out
 from rhobust.workflow.standing import deciding_weights
 
 #: What "auto" chooses between. Neither needs Torch, so the choice is the same wherever it is made.

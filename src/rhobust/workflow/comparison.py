@@ -10,7 +10,7 @@ from sklearn.utils import check_random_state
 
 from rhobust._utils.arrays import row_cells
 from rhobust._utils.errors import InputError, listing
-from rhobust._utils.frames import Rows
+from rhobust._utils.frames import Rows, take
 from rhobust._utils.labels import class_weights
 from rhobust.estimators import MajorityClassWarning
 from rhobust.evaluation.evaluate import evaluate
@@ -33,7 +33,6 @@ from rhobust.workflow.judging import (
     search_share,
 )
 from rhobust.workflow.partition import Partition, partition
-from rhobust.workflow.split import take
 from rhobust.workflow.threads import side_by_side
 
 #: So many held-out rows settle the few parameters of the probabilities.

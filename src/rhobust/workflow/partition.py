@@ -8,11 +8,11 @@ import pandas as pd
 
 from rhobust._utils.arrays import Array, stack_rows
 from rhobust._utils.errors import InputError, choices, listing
-from rhobust._utils.frames import Rows, read_numbers, select_columns
+from rhobust._utils.frames import Rows, read_numbers, select_columns, take
 from rhobust._utils.labels import label_vector, numbered_labels
 from rhobust.estimators import MAX_CLASSES
 from rhobust.workflow.findings import identifiers
-from rhobust.workflow.split import held_out, latest, rows_of, take
+from rhobust.workflow.split import held_out, latest, rows_of
 
 Method = Literal["random", "group", "time", "given"]
 #: A target with more values than this, and fewer than three rows for each, is a quantity and not classes.

@@ -10,13 +10,14 @@ from joblib import Parallel, delayed
 from sklearn.base import clone
 
 from rhobust._utils.arrays import Array
+from rhobust._utils.frames import take
 from rhobust._utils.labels import label_vector
 from rhobust.estimators import MajorityClassWarning
 from rhobust.evaluation.evaluate import evaluate
 from rhobust.tabular.classifier import TableClassifier
 from rhobust.threat import threat_or_default
 from rhobust.workflow.choice import fit_copy
-from rhobust.workflow.split import folds, rows_of, take
+from rhobust.workflow.split import folds, rows_of
 
 
 def sweep(

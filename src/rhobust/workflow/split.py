@@ -7,7 +7,7 @@ import pandas as pd
 
 from rhobust._utils.arrays import Array, is_sparse
 from rhobust._utils.errors import InputError
-from rhobust._utils.frames import as_frame, with_numbers
+from rhobust._utils.frames import as_frame, take, with_numbers
 from rhobust._utils.rows import fingerprints
 
 #: How far, as a share of the size asked for, a split may miss it in order to keep rows together.
@@ -86,11 +86,6 @@ def rows_of(X: Any) -> Any:
     if not hasattr(X, "columns") and (array := np.asarray(X)).dtype.kind in "biuf":
         return array
     return with_numbers(as_frame(X))
-
-
-def take(X: Any, rows: Array) -> Any:
-    """Some rows of a DataFrame or a matrix."""
-    return X.iloc[rows] if isinstance(X, pd.DataFrame) else X[rows]
 
 
 def twin_numbers(X: Any) -> Array:

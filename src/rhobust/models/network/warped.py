@@ -139,7 +139,7 @@ class WarpedModel(Snapshot):
         attained = least_margins(self.scores(inputs), case.labels[rows]) if len(rows) else np.empty(0)
         upper = margins.clean.copy()
         upper[rows] = np.minimum(attained, margins.clean[rows])
-        return replace(margins, upper=upper, found=Found(rows[attained <= 0], inputs[attained <= 0]))
+        return replace(margins, upper=upper, found=Found(rows, inputs).only(attained <= 0))
 
     def _boxed(self, region: Region, widest: Array) -> _BoxedRegion:
         """The region with the bent columns held still, and their features free within ``widest``."""

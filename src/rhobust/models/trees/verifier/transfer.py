@@ -19,7 +19,7 @@ _WALK_WORK, _CALL_WORK = 1, 1 << 13
 _STAKE, _REINVESTED = 0.1, 0.5
 #: A move stops at this share of its budget, so that no rounding takes it outside.
 _WITHIN = 1 - 1e-6
-#: A wave adds at most so many donors, which is more than the next one can afford to try.
+#: A wave adds at most so many donors: each holds a value for every variable, and the credit pays for few.
 _NEW_DONORS = 2000
 
 
